@@ -1,0 +1,119 @@
+"""One detector's scores in order: thresholds, rates and the ROC between them."""
+
+from functools import cached_property
+
+import numpy as np
+
+# Fewer effective H0 datasets above a threshold leave the variance of a weighted PFA unknown.
+MIN_EXCEEDANCES = 10
+
+Values = float | np.ndarray
+
+
+def count_above(ascending: np.ndarray, values: Values, *, or_equal: bool = False) -> np.ndarray:
+    """How many of the sorted scores lie above each value."""
+    return ascending.size - np.searchsorted(ascending, values, "left" if or_equal else "right")
+
+
+class Ranked:
+    """Scores under both hypotheses, sorted once. A failed dataset has the score -inf.
+
+    Ranks count H0 scores from the top, from 1. `mass[k]` is the total weight of the k largest,
+    which is k without weights, and rank k stands for the PFA `mass[k] / (n0 + 1)`.
+    """
+
+    def __init__(
+        self,
+        h0: np.ndarray,
+        h1: np.ndarray,
+        weights: np.ndarray | None = None,
+        failed_mass: float = 0.0,
+        failed_h1: int = 0,
+    ) -> None:
+        dtype = np.result_type(h0, h1)
+        self.h0, self.h1 = h0.astype(dtype, copy=False), h1.astype(dtype, copy=False)
+        self.n0, self.n1 = h0.size, h1.size
+        self.weights, self.failed_mass, self.failed_h1 = weights, failed_mass, failed_h1
+        self.sorted1 = np.sort(self.h1)
+        if weights is None:
+            self.sorted0 = np.sort(self.h0)
+            self.mass = self._squares = np.arange(self.n0 + 2.0)
+        else:
+            self.sorted0 = self.h0[self.order0]
+            # Summed from the top, where the weights are least, so that the tail keeps its digits.
+            descending = np.concatenate([[0.0], weights[self.order0[::-1]], [1.0]])
+            self.mass, self._squares = np.cumsum(descending), np.cumsum(descending**2)
+
+    @cached_property
+    def order0(self) -> np.ndarray:
+        return np.argsort(self.h0)
+
+    @cached_property
+    def order1(self) -> np.ndarray:
+        return np.argsort(self.h1)
+
+    def rank(self, pfa: Values) -> np.ndarray:
+        """The rank of the threshold for `pfa`: ⌊pfa (n0 + 1)⌋ without weights."""
+        budget = pfa * (self.n0 + 1) * (1 + 1e-13)  # 0.29 * 100 falls just short of 29
+        return np.minimum(np.searchsorted(self.mass, budget, "right") - 1, self.n0)
+
+    def threshold(self, rank: np.ndarray) -> np.ndarray:
+        """The H0 score of that rank; inf at rank 0."""
+        score = self.sorted0[self.n0 - np.minimum(np.maximum(rank, 1), self.n0)]
+        return np.where(rank > 0, score, np.inf)
+
+    def pfa(self, threshold: Values) -> np.ndarray:
+        return np.minimum(self.mass[count_above(self.sorted0, threshold)] / self.n0, 1.0)
+
+    def pd(self, threshold: Values) -> np.ndarray:
+        return count_above(self.sorted1, threshold) / self.n1
+
+    def tie_share(self, rank: np.ndarray) -> np.ndarray:
+        """The share of scores equal to the threshold that would pass it, were ties shuffled."""
+        threshold = self.threshold(rank)
+        start = self.mass[count_above(self.sorted0, threshold)]
+        end = self.mass[count_above(self.sorted0, threshold, or_equal=True)]
+        own = self.mass[rank] - self.mass[np.maximum(rank - 1, 0)]
+        return (self.mass[rank] - start) / np.maximum(end - start + own, np.finfo(float).tiny)
+
+    def pd_at_rank(self, rank: np.ndarray, *, split_ties: bool) -> np.ndarray:
+        """PD at a rank from 0 to n0 + 1. Splitting ties spends the whole PFA of that rank."""
+        threshold = self.threshold(rank)
+        pd = self.pd(threshold)
+        if split_ties:
+            tied = count_above(self.sorted1, threshold, or_equal=True) / self.n1 - pd
+            pd = pd + tied * self.tie_share(rank)
+        return np.where(rank > self.n0, 1.0, pd)
+
+    def pd_between_ranks(self, pfa: Values, *, split_ties: bool) -> np.ndarray:
+        """PD at `pfa` exactly, interpolated between the ranks on either side."""
+        pfa = np.maximum(pfa, 0.0)
+        rank = self.rank(pfa)
+        below, above = self.pd_at_rank(np.stack([rank, rank + 1]), split_ties=split_ties)
+        share = (pfa * (self.n0 + 1) - self.mass[rank]) / (self.mass[rank + 1] - self.mass[rank])
+        return below + (above - below) * np.minimum(np.maximum(share, 0.0), 1.0)
+
+    def _tail(self, pfa: Values) -> tuple[np.ndarray, np.ndarray]:
+        # One rank past the threshold, or a single huge weight just below it would go unseen.
+        rank = np.minimum(self.rank(pfa) + 1, self.n0)
+        return self.mass[rank], np.maximum(self._squares[rank], np.finfo(float).tiny)
+
+    def exceedances(self, pfa: Values) -> np.ndarray:
+        """The effective number of H0 datasets down to the threshold (Kish's formula)."""
+        mass, squares = self._tail(pfa)
+        return mass**2 / squares
+
+    def supports(self, pfa: Values) -> np.ndarray:
+        """Whether the H0 sample can set a threshold for `pfa`."""
+        enough = self.weights is None or self.exceedances(pfa) >= MIN_EXCEEDANCES
+        return (self.rank(pfa) >= 1) & enough
+
+    def effective_size(self, pfa: float) -> float:
+        """The size of a plain H0 sample that would estimate `pfa` as well: n0 without weights."""
+        mass, squares = self._tail(pfa)
+        return float(self.n0 * ((1 - pfa) / max(squares / mass - pfa, 1e-3 * pfa * (1 - pfa))))
+
+    def p_value(self, score: Values) -> np.ndarray:
+        """(1 + count) / (n0 + 1), where a new score takes the weight of the next one below it."""
+        mass = self.mass[count_above(self.sorted0, score, or_equal=True) + 1] + self.failed_mass
+        return np.minimum(mass / (self.n0 + 1), 1.0)
