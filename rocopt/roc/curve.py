@@ -24,11 +24,11 @@ class Curve:
     level: float = 0.95
 
     def __repr__(self) -> str:
-        low, high = self.auc_interval
-        return (
-            f"Curve(AUC {self.auc:.4f}, {100 * self.level:g}% interval {low:.4f} to {high:.4f}, "
-            f"{self._sample.n0} H0 and {self._sample.n1} H1 scores)"
-        )
+        text = f"{self._sample.n0} H0 and {self._sample.n1} H1 scores"
+        if self._sample.spans_the_bulk():
+            low, high = self.auc_interval
+            text += f", AUC {self.auc:.4f}, {100 * self.level:g}% interval {low:.4f} to {high:.4f}"
+        return f"Curve({text})"
 
     @property
     def _sample(self) -> Ranked:
@@ -53,7 +53,11 @@ class Curve:
 
     @cached_property
     def _area(self) -> tuple[float, float, float, float]:
-        self._check_weights(0.5)
+        if not self._sample.spans_the_bulk():
+            raise checks.TooFewDatasets(
+                "The weighted H0 sample has too few ordinary datasets for an AUC. "
+                "Draw a share of it from H0 itself, or use partial_auc."
+            )
         area = sorted_area(self._sample)
         return area.value, math.sqrt(area.variance), area.down, area.up
 
@@ -116,10 +120,6 @@ class Curve:
 
     def _level(self, level: float | None) -> float:
         return self.level if level is None else level
-
-    def _check_weights(self, pfa: float) -> None:
-        if self._sample.weights is not None:
-            self._family.require(pfa)
 
 
 def roc_curve(

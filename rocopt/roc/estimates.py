@@ -47,23 +47,36 @@ class Estimate:
             return math.nan
         return sum(float(side.var(ddof=1)) / side.size for side in (self.h0, self.h1)) + self.extra
 
-    def against_zero(self, level: float) -> Difference:
-        """The Wald interval and test for an estimate that is a difference."""
+    @property
+    def degrees_of_freedom(self) -> float:
+        """Satterthwaite's, from the influences' kurtosis: few, if few datasets set the variance."""
+        variance, noise = max(self.variance, 1e-300), 0.0
+        for side in (self.h0, self.h1):
+            noise += float(np.var((side - side.mean()) ** 2 / variance)) / side.size**3
+        return 2 / max(noise, 1e-12)
+
+    def against_zero(self, level: float, *, student: bool = True) -> Difference:
+        """The interval and test for an estimate that is a difference: Student's, or else Wald's."""
         error = math.sqrt(self.variance)
         if math.isnan(error):
             return Difference(self.value, error, (-1.0, 1.0), math.nan)
-        low, high, reach = self.value - self.down, self.value + self.up, normal_quantile(level)
+        freedom = self.degrees_of_freedom if student else math.inf
+        low, high = self.value - self.down, self.value + self.up
         distance = max(low, -high, 0.0)
-        p_value = 2 * float(special.ndtr(-distance / max(error, 1e-300)))
-        interval = max(low - reach * error, -1.0), min(high + reach * error, 1.0)
+        p_value = 2 * float(special.stdtr(freedom, -distance / max(error, 1e-100)))
+        reach = error * float(special.stdtrit(freedom, (1 + level) / 2))
+        interval = max(low - reach, -1.0), min(high + reach, 1.0)
         return Difference(self.value, error, interval, p_value)
 
 
 def roc_slope(sample: Ranked, pfa: float) -> float:
     """dPD/dPFA, which turns the threshold's noise into noise in PD."""
-    window = np.array(quantile_window(pfa, sample.effective_size(pfa), SLOPE_REACH))
-    low, high = sample.pd_between_ranks(window, split_ties=True)
-    return float((high - low) / (window[1] - window[0]))
+    left, right = quantile_window(pfa, sample.effective_size(pfa), SLOPE_REACH)
+    low, high = sample.pd_between_ranks(np.array([left, right]), split_ties=True)
+    # A long run of ties is a straight stretch, whose slope a window across its end understates.
+    threshold = sample.threshold(sample.rank(pfa))
+    run = max(float(sample.pfa_tied(threshold)), (right - left) / 2)
+    return max(float(high - low) / (right - left), float(sample.pd_tied(threshold)) / run)
 
 
 def pd_estimate(sample: Ranked, pfa: float) -> Estimate:
@@ -138,14 +151,17 @@ def pd_interval(folds: Sequence[Ranked], pfa: float, level: float, extra: float 
     """
     z, n1 = normal_quantile(level), sum(fold.n1 for fold in folds)
     left, right = quantile_window(pfa, sum(fold.effective_size(pfa) for fold in folds), z)
-    worst, best = np.zeros(2), np.zeros(2)
+    worst, best, step = np.zeros(2), np.zeros(2), 0.0
     for fold in folds:
         spent = fold.failed_mass / (fold.n0 + 1)
         worst += fold.n1 * fold.pd_between_ranks(np.array([pfa, left]) - spent, split_ties=False)
         best += fold.n1 * fold.pd_between_ranks(np.array([pfa, right]), split_ties=True)
         best += fold.failed_h1
+        step += fold.n1 * float(fold.pd_tied(fold.threshold(fold.rank(left))))
     (low, lowest), (high, highest) = worst / n1, np.minimum(best / n1, 1.0)
     tuning = z * math.sqrt(extra)
     low -= math.hypot(low - lowest, low - wilson_interval(low, n1, z)[0], tuning)
     high += math.hypot(highest - high, wilson_interval(high, n1, z)[1] - high, tuning)
+    # Where ties make PD jump, the foot of the jump is as likely as its top, with noise of its own.
+    low = min(low, max(wilson_interval(lowest, n1, z)[0], lowest - step / n1))
     return max(float(low), 0.0), min(float(high), 1.0)

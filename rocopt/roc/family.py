@@ -104,10 +104,12 @@ class Family:
         pfa, level = checks.probability(pfa, "pfa"), checks.probability(level, "level")
         pd = self.compare_pd(other, pfa, level=level)
         auc, partial_auc = (
-            self._paired(other, pfa, partial(area_estimate, max_pfa=limit)).against_zero(level)
-            for limit in (1.0, pfa)
+            self._paired(other, pfa, partial(area_estimate, max_pfa=limit)) for limit in (1.0, pfa)
         )
-        return Comparison(pfa, pd, auc, partial_auc, level)
+        delong = auc.against_zero(level, student=False)
+        if not all(s.spans_the_bulk() for f in (self, other) for s in f._held_out(pfa)[1]):
+            delong = Difference(math.nan, math.nan, (-1.0, 1.0), math.nan)
+        return Comparison(pfa, pd, delong, partial_auc.against_zero(level), level)
 
     def compare_pd(self, other: "Family", pfa: float, *, level: float = 0.95) -> Difference:
         """The paired difference in PD alone, which is much quicker than the areas."""

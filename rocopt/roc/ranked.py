@@ -6,6 +6,7 @@ import numpy as np
 
 # Fewer effective H0 datasets above a threshold leave the variance of a weighted PFA unknown.
 MIN_EXCEEDANCES = 10
+TINY = np.finfo(float).tiny
 
 Values = float | np.ndarray
 
@@ -68,21 +69,29 @@ class Ranked:
     def pd(self, threshold: Values) -> np.ndarray:
         return count_above(self.sorted1, threshold) / self.n1
 
+    def pfa_tied(self, threshold: Values) -> np.ndarray:
+        """The share of H0 equal to the threshold."""
+        reached = self.mass[count_above(self.sorted0, threshold, or_equal=True)]
+        return (reached - self.mass[count_above(self.sorted0, threshold)]) / self.n0
+
+    def pd_tied(self, threshold: Values) -> np.ndarray:
+        """The share of H1 equal to the threshold."""
+        return count_above(self.sorted1, threshold, or_equal=True) / self.n1 - self.pd(threshold)
+
     def tie_share(self, rank: np.ndarray) -> np.ndarray:
         """The share of scores equal to the threshold that would pass it, were ties shuffled."""
         threshold = self.threshold(rank)
         start = self.mass[count_above(self.sorted0, threshold)]
-        end = self.mass[count_above(self.sorted0, threshold, or_equal=True)]
         own = self.mass[rank] - self.mass[np.maximum(rank - 1, 0)]
-        return (self.mass[rank] - start) / np.maximum(end - start + own, np.finfo(float).tiny)
+        run = self.pfa_tied(threshold) * self.n0 + own
+        return (self.mass[rank] - start) / np.maximum(run, TINY)
 
     def pd_at_rank(self, rank: np.ndarray, *, split_ties: bool) -> np.ndarray:
         """PD at a rank from 0 to n0 + 1. Splitting ties spends the whole PFA of that rank."""
         threshold = self.threshold(rank)
         pd = self.pd(threshold)
         if split_ties:
-            tied = count_above(self.sorted1, threshold, or_equal=True) / self.n1 - pd
-            pd = pd + tied * self.tie_share(rank)
+            pd = pd + self.pd_tied(threshold) * self.tie_share(rank)
         return np.where(rank > self.n0, 1.0, pd)
 
     def pd_between_ranks(self, pfa: Values, *, split_ties: bool) -> np.ndarray:
@@ -96,7 +105,7 @@ class Ranked:
     def _tail(self, pfa: Values) -> tuple[np.ndarray, np.ndarray]:
         # One rank past the threshold, or a single huge weight just below it would go unseen.
         rank = np.minimum(self.rank(pfa) + 1, self.n0)
-        return self.mass[rank], np.maximum(self._squares[rank], np.finfo(float).tiny)
+        return np.maximum(self.mass[rank], TINY), np.maximum(self._squares[rank], TINY)
 
     def exceedances(self, pfa: Values) -> np.ndarray:
         """The effective number of H0 datasets down to the threshold (Kish's formula)."""
@@ -115,5 +124,11 @@ class Ranked:
 
     def p_value(self, score: Values) -> np.ndarray:
         """(1 + count) / (n0 + 1), where a new score takes the weight of the next one below it."""
-        mass = self.mass[count_above(self.sorted0, score, or_equal=True) + 1] + self.failed_mass
-        return np.minimum(mass / (self.n0 + 1), 1.0)
+        rank = count_above(self.sorted0, score, or_equal=True) + 1
+        if self.weights is not None:  # the last few weights are too uncertain to go down to
+            rank = np.maximum(rank, min(MIN_EXCEEDANCES, self.n0))
+        return np.minimum((self.mass[rank] + self.failed_mass) / (self.n0 + 1), 1.0)
+
+    def spans_the_bulk(self) -> bool:
+        """Whether the sample says enough about ordinary H0 scores to give an AUC."""
+        return self.weights is None or bool(self.supports(0.5))

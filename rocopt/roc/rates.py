@@ -51,7 +51,7 @@ def violation_probability(rank: int, n: float, pfa: float) -> float:
 
 def guaranteed_rank(n: float, pfa: float, confidence: float) -> int:
     """The umbrella rule: the deepest rank from the top that keeps the guarantee, or 0."""
-    ranks = range(1, int(n) + 1)
+    ranks = range(1, int(min(n, 2 * n * pfa + 100)) + 1)
     return bisect_left(ranks, True, key=lambda k: violation_probability(k, n, pfa) > 1 - confidence)
 
 

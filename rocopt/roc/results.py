@@ -100,7 +100,10 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One detector minus another: in PD at `pfa`, in AUC, and in the area from 0 to `pfa`."""
+    """One detector minus another: in PD at `pfa`, in AUC, and in the area from 0 to `pfa`.
+
+    The AUC's difference is NaN if the H0 weights cover only the tail.
+    """
 
     pfa: float
     pd: Difference
