@@ -1,0 +1,31 @@
+"""Which detector should I use, with what threshold, and how well will it do?
+
+Names load on first use, so importing rocopt neither imports JAX nor changes its settings.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "models": "Composite Hypothesis Model Phase",
+    "roc": "TooFewDatasets roc_curve",
+    "inference.status": "Status",
+    "inference.sampling": "Chains FailedDatasets sample",
+}
+_MODULES = {name: home for home, names in _HOMES.items() for name in names.split()}
+_PACKAGES = ("imaging", "models", "plot", "report", "roc")
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"rocopt.{name}")
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"rocopt.{_MODULES[name]}"), name)
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("rocopt")
+    raise AttributeError(f"module 'rocopt' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PACKAGES]

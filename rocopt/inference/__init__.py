@@ -1,0 +1,1 @@
+"""From a dataset to its posterior: warm-up, chains, evidence, maximum and diagnostics."""

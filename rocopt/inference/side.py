@@ -1,0 +1,169 @@
+"""The stages of inference under one hypothesis, run from the host on one batch."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from rocopt.inference.evidence import SCRAMBLES, Evidence, Samples, integrate
+from rocopt.inference.maximum import maximise
+from rocopt.inference.pseudo_target import Fit, sobol
+from rocopt.inference.slice import BURN_IN, slice_chain
+from rocopt.inference.status import Status, earliest, flag
+from rocopt.inference.streams import Use, branch
+from rocopt.inference.target import exact_log_likelihood, parameters
+from rocopt.inference.ticking import Chain, Schedule
+from rocopt.inference.warmup import Warm, laplace, warm_up
+from rocopt.kernels import to_host
+from rocopt.models import BaseModel
+
+FEW_PARAMETERS = 4
+_WORST_EVIDENCE_ERROR = 0.2
+_WORST_ROUNDING = 0.01
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard one attempt tries. The second needs no more compiling than the first."""
+
+    thinning: int
+    ticks_per_draw: int
+    evidence_rounds: int
+    population: int
+    float64: bool
+
+
+EFFORTS = (Effort(0, 12, 16, 1, False), Effort(2, 48, 64, 1, False), Effort(4, 48, 128, 8, True))
+
+
+def where_lanes(condition: np.ndarray, first: Any, second: Any) -> Any:
+    """Each dataset from one of two host pytrees that have the datasets first."""
+
+    def pick(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b)
+
+    return jax.tree.map(pick, first, second)
+
+
+class Side:
+    """Hypothesis `h` on one batch, with its likelihood raised to `power` in the warm-up.
+
+    The stages share the warm-up, and leave their failures in `status`.
+    """
+
+    def __init__(
+        self,
+        model: BaseModel,
+        summaries: Any,
+        keys: np.ndarray,
+        active: np.ndarray,
+        h: int,
+        effort: Effort,
+        power: float = 1.0,
+    ) -> None:
+        self.model, self.summaries, self.h, self.space = model, summaries, h, model.spaces[h]
+        self.keys, self.active = branch(keys, Use.HYPOTHESIS, h), active
+        self.effort, self.power = effort, np.float64(power)
+        self.dtype = "float64" if effort.float64 else model.precision
+        self.status = np.zeros(len(active), np.int8)
+        self.divergences = np.zeros(len(active), np.int32)
+
+    @property
+    def alive(self) -> np.ndarray:
+        return self.active & (self.status == Status.OK)
+
+    def _fail(self, faulty: Any, code: Status) -> None:
+        self.status = flag(self.status, np.asarray(faulty), code)
+
+    @cached_property
+    def warm(self) -> Warm:
+        size, keys = self.space.size, branch(self.keys, Use.WARM_UP)
+        points = min(1024, max(64, 2 ** math.ceil(math.log2(24 * size)))) * self.effort.population
+        common: dict[str, Any] = {"h": self.h, "dtype": self.dtype}
+        first, rounds = None, 40
+        # The last attempt starts from the prior, in case the mode is no guide, as in a funnel.
+        if self.space.improper or (size > FEW_PARAMETERS and self.effort.population == 1):
+            net = sobol(size, 1, 32)[0]
+            first = laplace(
+                self.model, self.summaries, keys, net, self.power, self._climb_ticks, **common
+            )
+            rounds = 40 if size <= FEW_PARAMETERS else 6 << self.effort.thinning
+        net = sobol(size, 1, points)[0]
+        warm = warm_up(
+            self.model, self.summaries, first, keys, self.active, net, rounds, self.power, **common
+        )
+        value = np.asarray(warm.start_log_likelihood)
+        self._fail(value == -np.inf, Status.NO_DENSITY)
+        self._fail(~(np.asarray(warm.resolution) > 1000), Status.IMPRECISE)
+        self._fail(warm.drifting, Status.IMPROPER)
+        if self.dtype != "float64":
+            exact = exact_log_likelihood(self.model, self.summaries, warm.start_params, h=self.h)
+            self._fail(~(np.abs(np.asarray(exact) - value) < _WORST_ROUNDING), Status.IMPRECISE)
+        return warm
+
+    @property
+    def fit(self) -> Fit:
+        return self.warm.fit
+
+    @property
+    def _climb_ticks(self) -> int:
+        return (80 + 20 * self.space.size) << self.effort.thinning
+
+    def chain(self, draws: int, sampler: str) -> Any:
+        """The (draws, size + 1, lanes) records of one chain a lane."""
+        keys = branch(self.keys, Use.CHAIN)
+        chain = self._slice(keys, draws)
+        self.status = earliest(self.status, np.asarray(chain.status))
+        self.divergences = np.asarray(chain.divergences)
+        return chain.records
+
+    def _slice(self, keys: np.ndarray, draws: int) -> Chain:
+        warm, thinning = self.warm, self.effort.thinning
+        ticks = (BURN_IN + draws + 100 << thinning) * self.effort.ticks_per_draw
+        schedule = Schedule(BURN_IN << thinning, thinning, ticks)
+        common = self.model, self.summaries, warm.fit, warm.start
+        return slice_chain(*common, keys, self.alive, schedule, h=self.h, draws=draws)
+
+    def integrate(self, evaluations: int, powers: tuple[float, ...]) -> tuple[Any, Any]:
+        """The `Evidence` and the first round's `Samples`. Rounds are added while it is noisy."""
+        if not self.space.size:
+            return None, None
+        nets = sobol(self.space.size, SCRAMBLES, evaluations // SCRAMBLES)
+        b = np.array(powers, float)
+        watched = (b == 0) | (b == 0.5) | (b == self.power)
+        wanted = 0.015 * math.sqrt(max(1, self.space.size / FEW_PARAMETERS))
+
+        def one_round(number: int) -> tuple[Evidence, Samples]:
+            keys = branch(self.keys, Use.EVIDENCE, number)
+            found, samples = integrate(self.model, self.summaries, self.fit, keys, nets, b, h=self.h)
+            return Evidence(*(np.asarray(part, float) for part in found)), samples
+
+        def errors(evidence: Evidence) -> np.ndarray:
+            chosen = evidence._replace(log_m=evidence.log_m[..., np.append(watched, True)])
+            return chosen.scaled(b[watched])[1] * np.abs(1 - b[watched])
+
+        evidence, samples = one_round(0)
+        for number in range(1, self.effort.evidence_rounds):
+            noisy = self.alive & (errors(evidence).max(1) > wanted)
+            if not noisy.any():
+                break
+            more = evidence.averaged(one_round(number)[0], 1 / (number + 1))
+            evidence = where_lanes(noisy, more, evidence)
+        self._fail(~(errors(evidence)[:, 0] < _WORST_EVIDENCE_ERROR), Status.NOISY_EVIDENCE)
+        return evidence, samples
+
+    def maximum(self, samples: Samples | None) -> tuple[np.ndarray, Any]:
+        """The largest log likelihood and its parameters. A point null has 0 and its values."""
+        width = len(self.active)
+        if samples is None:
+            fixed = jax.tree.map(lambda x: np.repeat(x[None], width, 0), self.space.fixed)
+            return np.zeros(width), self.space.prior.pack(fixed)
+        peak = maximise(
+            self.model, self.summaries, self.fit, samples.best, self._climb_ticks, h=self.h
+        )
+        self._fail(~np.asarray(peak.converged), Status.NO_MAXIMUM)
+        params = to_host(parameters(self.model, np.asarray(peak.u, float)[:, None], h=self.h))
+        return np.asarray(peak.value, float), jax.tree.map(lambda x: x[:, 0], params)

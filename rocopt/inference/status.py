@@ -1,0 +1,65 @@
+"""Why a dataset failed. Kernels carry these codes as data, and the host explains them."""
+
+from collections import Counter
+from enum import IntEnum
+
+import numpy as np
+
+
+class Status(IntEnum):
+    """The outcome for one dataset."""
+
+    OK = 0
+    NO_DENSITY = 1
+    IMPROPER = 2
+    IMPRECISE = 3
+    UNFINISHED = 4
+    POOR_MIXING = 5
+    NOISY_EVIDENCE = 6
+    NO_MAXIMUM = 7
+    NULL_UNDEFINED = 8
+    NAN_GRADIENT = 9
+    MISSED_MASS = 10
+    DIVERGENT = 11
+    NAN_SCORE = 12
+
+    @property
+    def reason(self) -> str:
+        return _REASONS[self]
+
+
+_REASONS = {
+    Status.OK: "no failure",
+    Status.NO_DENSITY: "the likelihood is NaN or zero wherever it was tried (look for NaN data)",
+    Status.IMPROPER: "the posterior never settles, so it may be improper (use a proper prior)",
+    Status.IMPRECISE: "the posterior is too narrow for the arithmetic (rescale the parameters)",
+    Status.UNFINISHED: "the chain ran out of likelihood evaluations",
+    Status.POOR_MIXING: "the chain is stuck or mixes too slowly (try the other sampler)",
+    Status.NOISY_EVIDENCE: "the Bayes factor's error stayed too large (raise `evaluations`)",
+    Status.NO_MAXIMUM: "the likelihood was still rising when the search stopped",
+    Status.NULL_UNDEFINED: "the likelihood is NaN or infinite at the null",
+    Status.NAN_GRADIENT: "the gradient is NaN where the density is finite (use sampler='slice')",
+    Status.MISSED_MASS: "the chain missed part of the posterior (use sampler='slice')",
+    Status.DIVERGENT: "too many NUTS trajectories diverged (reparametrise the model)",
+    Status.NAN_SCORE: "a detector's score is NaN",
+}
+
+
+def flag(status: np.ndarray, faulty: np.ndarray, code: Status) -> np.ndarray:
+    """`status` with `code` wherever `faulty` holds and nothing failed earlier."""
+    return np.where((status == Status.OK) & faulty, code, status).astype(np.int8)
+
+
+def earliest(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The first of two statuses that is a failure."""
+    return np.where(first == Status.OK, second, first).astype(np.int8)
+
+
+def explain(status: np.ndarray) -> str:
+    """One sentence for each kind of failure, naming the first few datasets."""
+    parts = []
+    for code, count in Counter(status[status != Status.OK].tolist()).most_common():
+        shown = ", ".join(map(str, np.flatnonzero(status == code)[:8]))
+        more = f" and {count - 8:,} more" if count > 8 else ""
+        parts.append(f"Dataset{'s' * (count > 1)} {shown}{more}: {Status(code).reason}.")
+    return " ".join(parts)

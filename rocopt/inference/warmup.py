@@ -1,0 +1,172 @@
+"""Fitting each dataset's pseudo-target, by tempered importance sampling.
+
+A round draws Sobol points from the current fit and refits to their weights, raised to the largest
+power that leaves a quarter of the points effective. A few rounds lead from the prior to a posterior
+that is far off, narrow or correlated, and a fit that spans several modes keeps spanning them.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rocopt.inference import streams
+from rocopt.inference.maximum import best_point, climb
+from rocopt.inference.pseudo_target import Fit, Shape, prior_fit, refit, shifted
+from rocopt.inference.target import Target, log_posterior, unit_vectors, value_and_gradient
+from rocopt.kernels import cast, kernel
+from rocopt.models import BaseModel, lanes
+
+_EFFECTIVE_SHARE = 0.25
+_GOOD_SHARE = 0.7
+_BLIND_ROUNDS = 8
+_DRIFT = 3.0
+
+
+class Warm(NamedTuple):
+    """The frozen fit, and a point drawn near enough from the posterior to start a chain."""
+
+    fit: Fit
+    start: Array
+    start_params: Any
+    start_log_likelihood: Array
+    #: The effective share of the last round's untempered weights: 1 for a perfect fit.
+    quality: Array
+    #: Whether the fit was still running away when the rounds ran out.
+    drifting: Array
+    #: The smallest width of the fit, in units of u's rounding error.
+    resolution: Array
+
+
+class _Round(NamedTuple):
+    fit: Fit
+    halfway: Fit
+    start: Array
+    log_likelihood: Array
+    quality: Array
+    done: Array
+
+
+def population(
+    target: Target, fit: Fit, v: Array, power: Any = 1.0
+) -> tuple[Array, Array, Array]:
+    """The fit's points at v, their log likelihoods, and their log weights, of which 0 is the top."""
+    z, log_density = Shape(fit.skew[:, None]).quantile(v)
+    u = fit.place(z)
+    log_prior, log_likelihood = target.at_points(u, fit.loc)
+    log_weights = log_posterior(log_prior, log_likelihood, power) - log_density
+    gaps = jnp.maximum(log_weights - log_weights.max(0), -1e30)
+    return u, log_likelihood, jnp.where(log_weights > -jnp.inf, gaps, -jnp.inf).astype(jnp.float32)
+
+
+def _effective_share(log_weights: Array) -> Array:
+    weights = jnp.exp(log_weights)
+    return weights.sum(0) ** 2 / (len(weights) * (weights * weights).sum(0))
+
+
+def _temperature(log_weights: Array) -> Array:
+    """About the largest power, below 1, at which enough of the weights are effective."""
+
+    def halve(step: Array, depth: Array) -> Array:
+        enough = _effective_share(log_weights * jnp.exp(-depth**2)) > _EFFECTIVE_SHARE
+        return depth + jnp.where(enough, -2.0, 2.0).astype(depth.dtype) / (1 << step)
+
+    return jnp.exp(-jax.lax.fori_loop(0, 7, halve, jnp.full_like(log_weights[0], 4)) ** 2)
+
+
+@kernel
+def warm_up(
+    model: BaseModel,
+    summaries: Any,
+    first: Fit | None,
+    keys: Array,
+    active: Array,
+    net: Array,
+    rounds: Array,
+    power: Array,
+    *,
+    h: int,
+    dtype: str,
+) -> Warm:
+    """Fit prior · likelihood^power in the `active` lanes, from `first` or else from the prior."""
+    target = Target(model, summaries, h, jnp.dtype(dtype))
+    first = prior_fit(model.spaces[h], len(active), target.dtype) if first is None else first
+
+    def one_round(carry: tuple[Array, _Round]) -> tuple[Array, _Round]:
+        count, old = carry
+        v = shifted(net, keys, 2 * count)
+        u, log_likelihood, log_weights = population(target, old.fit, v, power.astype(dtype))
+        quality = jnp.nan_to_num(_effective_share(log_weights))
+        rough = quality < _EFFECTIVE_SHARE
+        heat = jax.lax.cond(
+            (rough & ~old.done).any(), _temperature, lambda w: jnp.ones_like(w[0]), log_weights
+        )
+        weights = jnp.exp(log_weights * jnp.where(rough, heat, 1))
+        fit = refit(target, old.fit, u, weights / weights.sum(0))
+        fit = fit._replace(skew=jnp.where(rough, 0, fit.skew))
+        wider = old.fit._replace(root=3 * old.fit.root, inverse=old.fit.inverse / 3)
+        fit = _where(jnp.isfinite(fit.log_volume), fit, wider)
+
+        # Resample one point by its weight.
+        luck = streams.unit(streams.bits(keys, 2 * count + 1, (len(log_weights),)))
+        points = jnp.concatenate([u, log_likelihood[None]])
+        drawn = best_point(points, log_weights - jnp.log(-jnp.log(luck)))
+        start, value = _where(quality > 0, (drawn[:-1], drawn[-1]), (old.start, old.log_likelihood))
+        done = (quality > _GOOD_SHARE) | (~rough & (old.quality >= _EFFECTIVE_SHARE))
+        done |= (value == -jnp.inf) & (count >= _BLIND_ROUNDS)
+        halfway = _where(count == rounds // 2, fit, old.halfway)
+        return count + 1, _where(old.done, old, _Round(fit, halfway, start, value, quality, done))
+
+    nothing = jnp.full_like(first.loc[0], -jnp.inf)
+    state = _Round(first, first, first.loc, nothing, jnp.zeros_like(first.skew[0]), ~active)
+    _, (fit, halfway, start, value, quality, done) = jax.lax.while_loop(
+        lambda carry: (carry[0] < rounds) & ~carry[1].done.all(), one_round, (jnp.array(0), state)
+    )
+    growth = jnp.log(lanes.diagonal(fit.root) / lanes.diagonal(halfway.root)).max(0)
+    travel = jnp.where(target.circular[:, None], 0, jnp.abs(halfway.standardise(fit.loc))).max(0)
+    drifting = ~done & ~((growth < _DRIFT) & (travel < 10 * _DRIFT))
+    floor = jnp.asarray(model.spaces[h].mask("bounded"), dtype)[:, None]
+    rounding = jnp.finfo(dtype).eps * (jnp.abs(fit.loc) + floor)
+    resolution = (lanes.diagonal(fit.root) / rounding).min(0)
+    params = cast(target.constrain(start)[0], jnp.float64)
+    return Warm(fit, start, params, value, quality, drifting, resolution)
+
+
+@kernel
+def laplace(
+    model: BaseModel,
+    summaries: Any,
+    keys: Array,
+    net: Array,
+    power: Array,
+    ticks: Array,
+    *,
+    h: int,
+    dtype: str,
+) -> Fit:
+    """The normal fit at the posterior's mode: a start for many parameters or an improper prior."""
+    target = Target(model, summaries, h, jnp.dtype(dtype))
+    prior = prior_fit(model.spaces[h], keys.shape[1], target.dtype)
+
+    def density(u: Array) -> Array:
+        return log_posterior(*target(u), power.astype(dtype))
+
+    u, _, log_weights = population(target, prior, shifted(net, keys, jnp.array(2**31)))
+    mode = climb(density, best_point(u, log_weights), prior.root, ticks).u
+    slopes, hessian = jax.lax.map(
+        lambda axis: jax.jvp(lambda u: value_and_gradient(density, u)[1], (mode,), (axis,)),
+        unit_vectors(mode),
+    )
+    # The Cholesky factor of the reversed precision gives a lower-triangular root of its inverse.
+    inverse, root = (
+        lanes.transposed(part[::-1, ::-1]) for part in lanes.cholesky(-hessian[::-1, ::-1])
+    )
+    newton = mode + lanes.matvec(root, lanes.matvec(lanes.transposed(root), slopes[0]))
+    before, after = jax.lax.map(density, jnp.stack([mode, newton]))
+    fit = Fit(jnp.where(after > before, newton, mode), root, inverse, prior.skew)
+    return _where(jnp.isfinite(fit.log_volume), fit, prior._replace(loc=mode))
+
+
+def _where(condition: Array, first: Any, second: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

@@ -1,0 +1,189 @@
+"""Compiled functions that run in 64-bit mode without touching the caller's JAX settings."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial, update_wrapper
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+_KEPT = 256
+_tracing = threading.RLock()
+# Two threads inside batched LAPACK calls can each wait for the other's half of XLA's thread pool.
+_lapack = threading.Lock()
+
+
+class Node:
+    """A base class whose instances are pytrees: their arrays reach a kernel as arguments.
+
+    Attributes named in `static` must be hashable, and select the compiled code. Two objects that
+    differ only in the values of their other attributes share it.
+    """
+
+    static: ClassVar[tuple[str, ...]] = ()
+    runs_user_code = False
+
+    def __init_subclass__(cls) -> None:
+        def flatten(node: Node) -> tuple[list[Any], Hashable]:
+            fields = vars(node)
+            names = tuple(name for name in sorted(fields) if name not in cls.static)
+            fixed = tuple((name, fields[name]) for name in cls.static if name in fields)
+            return [fields[name] for name in names], (names, fixed)
+
+        def unflatten(layout: Any, values: Any) -> Node:
+            node = object.__new__(cls)
+            vars(node).update(zip(layout[0], values, strict=True), **dict(layout[1]))
+            return node
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+
+@contextmanager
+def precise() -> Iterator[None]:
+    """Float64 and full-precision matrix products, in this thread, until the block ends."""
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
+@contextmanager
+def tracing(user_code: bool = True) -> Iterator[None]:
+    """The scope in which to trace a model.
+
+    JAX remembers a closed-over NumPy array at the precision of its first use, for as long as any
+    cached trace holds it. Clearing the caches on both sides keeps the user's 32-bit traces and
+    our 64-bit ones apart. Compiled kernels survive it.
+    """
+    forget = jax.clear_caches if user_code else lambda: None
+    with _tracing, precise():
+        forget()
+        try:
+            yield
+        finally:
+            forget()
+
+
+class _Once:
+    """A bounded cache that computes each value once, however many threads ask for it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._futures: OrderedDict[Hashable, Future[Any]] = OrderedDict()
+
+    def get(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        mine: Future[Any] = Future()
+        with self._lock:
+            future = self._futures.setdefault(key, mine)
+            self._futures.move_to_end(key)
+            if len(self._futures) > _KEPT:
+                self._futures.popitem(last=False)
+        if future is mine:
+            try:
+                mine.set_result(compute())
+            except BaseException as error:
+                with self._lock:
+                    self._futures.pop(key, None)
+                mine.set_exception(error)
+        return future.result()
+
+
+@dataclass(frozen=True)
+class _Program:
+    executable: Any
+    guard: AbstractContextManager[Any]
+
+
+_by_signature, _by_text = _Once(), _Once()
+
+
+def current_device() -> Any:
+    """The device that this thread's kernels run on. `jax.default_device` chooses it."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
+
+
+class kernel:
+    """Like `jax.jit`, in float64. Positional arguments are traced, and keyword ones are static.
+
+    Results are JAX arrays to hand to other kernels. Anywhere else, take them through `to_host`:
+    outside 64-bit mode JAX would round them.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        update_wrapper(self, function)
+
+    def __call__(self, *args: Any, **static: Hashable) -> Any:
+        leaves, structure = jax.tree.flatten(args)
+        leaves = [x if isinstance(x, jax.Array) else np.asarray(x) for x in leaves]
+        shapes = tuple((x.shape, x.dtype) for x in leaves)
+        device = current_device()
+        signature = (self, structure, shapes, tuple(static.items()), device)
+        program = _by_signature.get(signature, partial(self._build, args, shapes, static, device))
+        with precise(), program.guard:
+            return jax.block_until_ready(program.executable(*leaves))
+
+    def shapes(self, *args: Any) -> Any:
+        """The shapes and types of the result, without computing it."""
+        leaves, structure = jax.tree.flatten(args)
+        signature = (self, structure, tuple((np.shape(x), x.dtype) for x in leaves))
+
+        def trace() -> Any:
+            with tracing(_runs_user_code(args)):
+                return jax.eval_shape(lambda *args: self.function(*args), *args)
+
+        return _by_signature.get(signature, trace)
+
+    def _build(self, args: Any, shapes: Any, static: dict[str, Hashable], device: Any) -> _Program:
+        structure = jax.tree.structure(args)
+
+        def flat(*leaves: Any) -> Any:
+            return self.function(*structure.unflatten(leaves), **static)
+
+        flat.__name__ = self.function.__name__
+        place = jax.sharding.SingleDeviceSharding(device)
+        with tracing(_runs_user_code(args)):
+            inputs = [jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes]
+            lowered = jax.jit(flat, keep_unused=True).lower(*inputs)
+            text = lowered.as_text()
+
+        def compiled() -> _Program:
+            with precise():
+                executable = lowered.compile(_options(device.platform))
+            return _Program(executable, _lapack if "lapack_" in text else nullcontext())
+
+        # A model rebuilt from the same code is traced again, but not compiled again.
+        digest = hashlib.blake2b(text.encode()).digest()
+        return _by_text.get((digest, lowered.out_tree, device), compiled)
+
+
+def _runs_user_code(args: tuple[Any, ...]) -> bool:
+    return any(isinstance(arg, Node) and arg.runs_user_code for arg in args)
+
+
+def _options(platform: str) -> dict[str, Any]:
+    if platform != "cpu":
+        return {}
+    # Each core has a batch of its own, so XLA must not split one between them.
+    options = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    }
+    if jax.__version_info__ < (0, 11):  # there, the newer emitters leave broadcasts unvectorised
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
+
+
+def to_host(tree: Any) -> Any:
+    """The same pytree, as NumPy arrays."""
+    return jax.tree.map(np.asarray, tree)
+
+
+def cast(tree: Any, dtype: Any) -> Any:
+    """The same pytree, with its real floating-point arrays in `dtype`."""
+    return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, tree)

@@ -1,0 +1,19 @@
+"""What is tested: the model interface, and the models that come with rocopt."""
+
+from rocopt.models.base import BaseModel
+from rocopt.models.composite import Composite, Hypothesis
+from rocopt.models.exoplanet import Exoplanet, spot_profiles
+from rocopt.models.gaussian_mean import GaussianMean
+from rocopt.models.model import Model
+from rocopt.models.priors import Phase
+
+__all__ = [
+    "BaseModel",
+    "Composite",
+    "Exoplanet",
+    "GaussianMean",
+    "Hypothesis",
+    "Model",
+    "Phase",
+    "spot_profiles",
+]

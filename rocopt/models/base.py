@@ -1,0 +1,88 @@
+"""What the engine knows of a test: two hypotheses, each a likelihood over a parameter space."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rocopt.kernels import Node
+from rocopt.models.lanes import lanes_last
+from rocopt.models.space import Space
+
+
+class BaseModel(Node):
+    """H0 against H1. An argument `h` is 0 or 1, and picks the hypothesis.
+
+    A subclass sets `spaces` and `shared`, and defines `log_density` and `draw_data`. To be faster
+    it may override `summarise` and `log_densities` together, and lower `precision`.
+    """
+
+    spaces: tuple[Space, Space]
+    shared: tuple[str, ...]
+    precision = "float64"
+    #: Scores of the model's own by name: each is a method from one dataset to its score.
+    statistics: ClassVar[Mapping[str, str]] = {}
+
+    def log_density(self, h: int, x: Any, params: Any) -> Array:
+        """log p(x | params) for one dataset."""
+        raise NotImplementedError
+
+    def draw_data(self, h: int, key: Array, params: Any) -> Any:
+        """One simulated dataset."""
+        raise NotImplementedError
+
+    def summarise(self, xs: Any) -> Any:
+        """What the likelihood needs of a batch of datasets, computed once, with the lanes last."""
+        return lanes_last(xs)
+
+    def log_densities(self, h: int, summaries: Any, params: Any) -> Array:
+        """`log_density` in every lane, up to a constant that is the same for both hypotheses."""
+        return jax.vmap(partial(self.log_density, h), -1)(summaries, params)
+
+    def check_data(self, x: Any) -> None:
+        """Raise if one dataset, given by its shapes and types, cannot be this model's."""
+
+    def null_params(self, params1: Any, params0: Any) -> Any:
+        """H0's parameters in the LR chain: its own, with the shared ones taken from H1's."""
+        if not self.shared:
+            return params0
+        return {**params0, **{name: params1[name] for name in self.shared}}
+
+    @property
+    def nested(self) -> bool:
+        """Whether H0's parameter values lie in H1's support, or on its edge."""
+        return False
+
+    @property
+    def has_own_null_parameters(self) -> bool:
+        return any(name not in self.shared for name in self.spaces[0].names)
+
+    @property
+    def improper(self) -> tuple[str, ...]:
+        """The parameters whose improper priors leave the Bayes factor undefined."""
+        return tuple(sorted(self._unmatched(*(set(space.improper) for space in self.spaces))))
+
+    def _unmatched(self, improper0: set[str], improper1: set[str]) -> set[str]:
+        return (improper0 | improper1) - (improper0 & improper1 & set(self.shared))
+
+
+def own(function: Any, argument: str, signature: str) -> Callable[..., Any]:
+    """A user's function, as a new object: a rebuilt model then reads its globals afresh."""
+    if not callable(function):
+        raise TypeError(f"{argument} must be a function {signature}, got {function!r}.")
+    return partial(function)
+
+
+def scalar(value: Any, what: str) -> Array:
+    """The single real number that a user's function must return."""
+    value = jnp.asarray(value)
+    if value.shape != () or jnp.iscomplexobj(value):
+        raise ValueError(
+            f"{what} must return one real number for one dataset, but it returned "
+            f"{value.dtype}{list(value.shape)}. Sum over the data, and check that their shape "
+            "is the one that the function expects."
+        )
+    return value.astype(float)

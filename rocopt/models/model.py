@@ -1,0 +1,123 @@
+"""A null value against a prior, for one likelihood."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions.transforms import biject_to
+
+from rocopt.kernels import kernel, to_host
+from rocopt.models.base import BaseModel, own, scalar
+from rocopt.models.priors import IndependentPrior, Prior, is_circular
+from rocopt.models.space import Space, like
+
+
+class Model(BaseModel):
+    """The test of H0: η = `null` against H1: η ~ `prior`.
+
+    Args:
+        log_likelihood: `log_likelihood(x, eta)` for one dataset and one parameter value, in JAX.
+        prior: A continuous NumPyro distribution, or a dict of them by name.
+        null: The value of η under H0, with the structure of the prior. Names left out of a dict
+            are nuisance parameters, which keep their priors under H0.
+        simulate: `simulate(key, eta)`, which draws one dataset. Only studies need it.
+    """
+
+    static: tuple[str, ...] = ("shared", "_nested", "_likelihood", "_simulator", "runs_user_code")  # type: ignore[misc]
+
+    def __init__(
+        self,
+        log_likelihood: Callable[[Any, Any], Any],
+        prior: Any,
+        null: Any,
+        simulate: Callable[[Array, Any], Any] | None = None,
+    ) -> None:
+        self.runs_user_code = True
+        self._likelihood = own(log_likelihood, "log_likelihood", "(x, eta)")
+        self._simulator = None if simulate is None else own(simulate, "simulate", "(key, eta)")
+        self._set_parameters(prior, null)
+
+    def _set_parameters(self, prior: Any, null: Any) -> None:
+        prior = prior if isinstance(prior, Prior) else IndependentPrior(prior)
+        full = Space(prior)
+        fixed = like(full.sites, prior, null, "null")
+        if not fixed:
+            raise ValueError("null must fix at least one parameter, or H0 and H1 are the same.")
+        self.spaces = Space(prior, fixed), full
+        self.shared = self.spaces[0].names
+        self._nested = bool(to_host(_borders_support(self.spaces[0])))
+
+    @staticmethod
+    def from_numpyro(
+        fn: Callable[..., Any],
+        null: Mapping[str, Any],
+        observed: str = "y",
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> "Model":
+        """A model from a NumPyro function.
+
+        Args:
+            fn: Called as `fn(**kwargs, y=x)` to score a dataset, and with `y=None` to simulate.
+            null: The tested sites' values under H0. The other latent sites are nuisances.
+            observed: The name of both the data argument and the site that observes it.
+            kwargs: Further arguments of `fn`, such as a design matrix.
+        """
+        from rocopt.models.from_numpyro import NumPyroModel
+
+        return NumPyroModel(fn, null, observed, kwargs or {})
+
+    @property
+    def prior(self) -> Any:
+        """The prior under H1."""
+        prior = self.spaces[1].prior
+        return prior.pack(prior.sites) if isinstance(prior, IndependentPrior) else prior
+
+    @property
+    def null(self) -> Any:
+        """The tested parameters' values under H0."""
+        return self.spaces[0].prior.pack(self.spaces[0].fixed)
+
+    @property
+    def nested(self) -> bool:
+        return self._nested
+
+    def log_likelihood(self, x: Any, eta: Any) -> Array:
+        """log p(x | η), for one dataset."""
+        return self._likelihood(x, eta)
+
+    def simulate(self, key: Array, eta: Any) -> Any:
+        """One dataset drawn at η."""
+        if self._simulator is None:
+            raise ValueError("This model cannot simulate data: give it simulate=(key, eta).")
+        return self._simulator(key, eta)
+
+    def log_density(self, h: int, x: Any, params: Any) -> Array:
+        return scalar(self.log_likelihood(x, params), "log_likelihood")
+
+    def draw_data(self, h: int, key: Array, params: Any) -> Any:
+        return self.simulate(key, params)
+
+    def __repr__(self) -> str:
+        shapes = {site.name: site.shape for site in self.spaces[1].sites}
+        null = jax.tree.map(np.ndarray.tolist, self.null)
+        return f"{type(self).__name__}(parameters={shapes}, null={null})"
+
+
+@kernel
+def _borders_support(null_space: Space) -> Array:
+    """Whether every fixed value is inside its prior's support, or within rounding of it."""
+    inside = []
+
+    def visit(name: str, site: Any) -> Array:
+        transform = biject_to(site.support)
+        interior = transform(jnp.zeros(transform.inverse_shape(site.shape())))
+        value = null_space.fixed.get(name, interior)
+        if not is_circular(site):
+            inside.append(jnp.all(site.support(value + 1e-12 * (interior - value))))
+        return value
+
+    null_space.prior.walk(visit)
+    return jnp.all(jnp.array(inside))
