@@ -7,11 +7,12 @@
 
 import argparse
 from collections import defaultdict
+from contextlib import suppress
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from rocopt.roc import Family, roc_curve
+from rocopt.roc import Family, TooFewDatasets, roc_curve
 
 Pool = tuple[np.ndarray, np.ndarray]
 
@@ -145,6 +146,19 @@ def weighted_coverage(pfa: float, repeats: int, datasets: int = 20_000) -> dict[
     return {"rms error": np.sqrt(np.mean(errors**2)), "worst error": errors.max(), **means(records)}
 
 
+def misaimed_mixture(correlation: float, pfa: float, repeats: int) -> dict[str, float]:
+    """A detector whose score is only correlated with the direction that the mixture shifts."""
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(repeats):
+        aimed, weights = shifted_mixture(rng, 20_000, [0.0, 2.0, 4.0, 6.0])
+        noise, h1 = rng.normal(size=(2, 20_000))
+        h0 = correlation * aimed + np.sqrt(1 - correlation**2) * noise
+        with suppress(TooFewDatasets):
+            point = roc_curve(h0, h1 - ndtri(pfa), h0_weights=weights).operating_point(pfa)
+            covered.append(covers(point.pd_interval, 0.5))
+    return {"answered": len(covered) / repeats, "answered wrongly": covered.count(False) / repeats}
+
+
 def small_gain_power(
     repeats: int, datasets: int = 100_000, gain: float = 0.013
 ) -> dict[str, float]:
@@ -186,6 +200,10 @@ def tuned(scale: float) -> None:
 def weighted(scale: float) -> None:
     for pfa in (1e-3, 1e-6, 1e-9):
         show(f"weighted, PFA {pfa:g}", weighted_coverage(pfa, int(1000 * scale)))
+    for correlation in (0.95, 0.9, 0.85, 0.8, 0.7):
+        for pfa in (1e-6, 1e-9):
+            figures = misaimed_mixture(correlation, pfa, int(1000 * scale))
+            show(f"correlation {correlation} with the mixture, PFA {pfa:g}", figures)
 
 
 def power(scale: float) -> None:

@@ -1,8 +1,9 @@
 """A skewed, heavy-tailed stand-in for a posterior, with a closed-form density and quantiles.
 
 A point is u = loc + root · z, where the axes of z are independent Johnson S_U variables of mean 0
-and variance 1: z is affine in sinh(c·g + skew), for a standard normal g. The slice sampler moves
-through its quantiles, and the warm-up and the evidence draw from it. z needs only float32.
+and a variance just over 1: z is affine in sinh(c·g + skew), for a standard normal g. The slice
+sampler moves through its quantiles, and the warm-up and the evidence draw from it. z needs only
+float32.
 """
 
 import functools
@@ -21,7 +22,7 @@ from rocopt.models import lanes
 from rocopt.models.priors import wrapped
 from rocopt.models.space import Space
 
-_MAX_SKEW = 1.0
+_MAX_SKEW = 1.5
 
 
 class Fit(NamedTuple):
@@ -65,23 +66,26 @@ class Shape:
         self.skew, self.c = skew, _tail_weight(len(skew))
         omega = math.exp(self.c**2)
         self.mean = math.sqrt(omega) * jnp.sinh(skew)
-        self.sd = jnp.sqrt((omega - 1) * (omega * jnp.cosh(2 * skew) + 1) / 2)
-        self.constant = lanes.total(jnp.log(self.sd / (self.c * math.sqrt(2 * math.pi))))
+        # Heavy tails take variance from the core, and the widening gives the core its width back.
+        self.unit = (1 + self.c**2 / 4) * jax.lax.rsqrt(
+            (omega - 1) * (omega * jnp.cosh(2 * skew) + 1) / 2
+        )
+        self.constant = -lanes.total(jnp.log(self.unit * self.c * math.sqrt(2 * math.pi)))
 
     def quantile(self, v: Array) -> tuple[Array, Array]:
         """z at the probabilities (1 + v)/2, and its log density."""
         g = jax.lax.optimization_barrier(math.sqrt(2) * jax.lax.erf_inv(v))
         rise = jnp.exp(self.c * g + self.skew)
         sinh = jax.lax.optimization_barrier((rise - 1 / rise) / 2)
-        return (sinh - self.mean) / self.sd, self._log_density(g, sinh)
+        return (sinh - self.mean) * self.unit, self._log_density(g, sinh)
 
     def cube(self, z: Array) -> Array:
         """The inverse of `quantile`, kept strictly inside (−1, 1)."""
-        v = jax.lax.erf(self._normal(z * self.sd + self.mean) / math.sqrt(2))
+        v = jax.lax.erf(self._normal(z * (1 / self.unit) + self.mean) / math.sqrt(2))
         return jnp.clip(v, 2.0**-22 - 1, 1 - 2.0**-22)
 
     def log_density(self, z: Array) -> Array:
-        sinh = z * self.sd + self.mean
+        sinh = z * (1 / self.unit) + self.mean
         return self._log_density(self._normal(sinh), sinh)
 
     def _normal(self, sinh: Array) -> Array:
@@ -94,7 +98,7 @@ class Shape:
 
 def _tail_weight(size: int) -> float:
     """Tails as heavy as can be while the divergence from a normal stays small at any size."""
-    return 0.55 * size**-0.25
+    return 0.8 * size**-0.25
 
 
 @functools.cache

@@ -81,7 +81,7 @@ class Side:
     @cached_property
     def warm(self) -> Warm:
         size, keys = self.space.size, branch(self.keys, Use.WARM_UP)
-        points = min(1024, max(64, 2 ** math.ceil(math.log2(24 * size)))) * self.effort.population
+        points = 2 ** math.ceil(math.log2(64 * math.sqrt(size))) * self.effort.population
         common: dict[str, Any] = {"h": self.h, "dtype": self.dtype}
         first, rounds = None, 40
         # The last attempt starts from the prior, in case the mode is no guide, as in a funnel.

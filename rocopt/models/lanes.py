@@ -81,7 +81,7 @@ def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
 
     The result is NaN where rounding leaves a pivot that is not positive.
     """
-    size = terms.shape[1]
+    size, on_cpu = terms.shape[1], jax.default_backend() == "cpu"
 
     def entries(*index: Any) -> Array:
         return sum(weight * terms[(k, *index)] for k, weight in enumerate(weights))  # type: ignore[return-value]
@@ -89,10 +89,10 @@ def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
     if size > _COLUMN_DETERMINANT:
         matrices = lanes_first(entries(...) + identity(size, terms.dtype))
         # One at a time: this stays in cache, and several threads may do it at once.
-        one_by_one = jax.default_backend() == "cpu"
-        roots = jax.lax.map(_root_diagonal, matrices) if one_by_one else _root_diagonal(matrices)
+        roots = jax.lax.map(_root_diagonal, matrices) if on_cpu else _root_diagonal(matrices)
         return 2 * jnp.log(roots).sum(1)
-    pivots = (_scalar_pivots if size <= _SCALAR_DETERMINANT else _column_pivots)(entries, size)
+    scalar = size <= _SCALAR_DETERMINANT and not on_cpu
+    pivots = (_scalar_pivots if scalar else _column_pivots)(entries, size)
     pivots = [jnp.where(pivot > 0, pivot, jnp.nan) for pivot in pivots]
     # Logarithms are dear, and a product of more than two pivots could overflow in float32.
     return sum(jnp.log(math.prod(pivots[i : i + 2])) for i in range(0, size, 2))  # type: ignore[return-value]
@@ -103,7 +103,7 @@ def _root_diagonal(matrix: Array) -> Array:
 
 
 def _scalar_pivots(entries: Any, size: int) -> list[Array]:
-    """Elimination entry by entry, which XLA fuses into one loop over the lanes."""
+    """Elimination entry by entry, which XLA fuses into one GPU kernel."""
     a = {(i, j): entries(i, j) + (i == j) for i in range(size) for j in range(i + 1)}
     for k in range(size - 1):
         inverse = 1 / a[k, k]

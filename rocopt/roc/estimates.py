@@ -97,17 +97,16 @@ def sorted_area(sample: Ranked, max_pfa: float = 1.0) -> Estimate:
     Each H1 score covers the PFAs past its own, and each H0 score takes away the part of the area
     that the H1 scores below it would have covered. At `max_pfa` = 1 these are DeLong's placements.
     """
-    mass = sample.mass / sample.n0
-    above0, reached0 = _places(sample.sorted0, sample.sorted1)
-    start, end = mass[above0], mass[reached0]
-    h1 = _mean_shortfall(start, end, max_pfa)
-    limit = 1.0 if max_pfa == 1 else float(np.mean(_share_below(start, end, max_pfa)))
-    above1, reached1 = _places(sample.sorted1, sample.sorted0)
-    h0 = -_mean_shortfall(above1 / sample.n1, reached1 / sample.n1, limit)
+    above, reached, repeats = _places(sample.sorted0, sample.sorted1)
+    start, end = sample.mass[above] / sample.n0, sample.mass[reached] / sample.n0
+    h1 = np.repeat(_mean_shortfall(start, end, max_pfa), repeats)
+    limit = 1.0 if max_pfa == 1 else np.average(_share_below(start, end, max_pfa), weights=repeats)
+    above, reached, repeats = _places(sample.sorted1, sample.sorted0)
+    h0 = np.repeat(-_mean_shortfall(above / sample.n1, reached / sample.n1, limit), repeats)
     if sample.weights is not None:
         h0 *= sample.weights[sample.order0]
     down, up = sample.failed_mass / sample.n0, max_pfa * sample.failed_h1 / sample.n1
-    return Estimate(float(h1.mean()), h0, h1, min(down * limit, max_pfa), up)
+    return Estimate(float(h1.mean()), h0, h1, min(down * float(limit), max_pfa), up)
 
 
 def area_estimate(sample: Ranked, max_pfa: float) -> Estimate:
@@ -118,15 +117,15 @@ def area_estimate(sample: Ranked, max_pfa: float) -> Estimate:
     return Estimate(area.value, h0, h1, area.down, area.up)
 
 
-def _places(ascending: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How many scores lie above each value, and how many at or above it."""
-    above = count_above(ascending, values)
-    tied = np.flatnonzero(ascending[ascending.size - 1 - above] == values)
-    if tied.size == 0:
-        return above, above
+def _places(ascending: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each distinct sorted value: the scores above it, those at or above it, its repeats."""
+    edges = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
+    distinct = values[edges[:-1]]
+    above = count_above(ascending, distinct)
     reached = above.copy()
-    reached[tied] = count_above(ascending, values[tied], or_equal=True)
-    return above, reached
+    tied = np.flatnonzero(ascending[ascending.size - 1 - above] == distinct)
+    reached[tied] = count_above(ascending, distinct[tied], or_equal=True)
+    return above, reached, np.diff(edges)
 
 
 def _share_below(start: np.ndarray, end: np.ndarray, limit: float) -> np.ndarray:

@@ -13,7 +13,7 @@ from rocopt.roc import checks, rates
 from rocopt.roc.checks import TooFewDatasets
 from rocopt.roc.estimates import Estimate, area_estimate, pd_estimate, pd_interval
 from rocopt.roc.folds import Folds
-from rocopt.roc.ranked import MIN_EXCEEDANCES, Ranked
+from rocopt.roc.ranked import Ranked
 from rocopt.roc.results import Comparison, Difference, OperatingPoint, Roc, Surface, read_only
 from rocopt.roc.tuning import Tuning
 
@@ -151,10 +151,11 @@ class Family:
                 continue
             if sample.weights is None:
                 raise self._too_few(f"pfa={pfa:g}", math.ceil((1 - 1e-13) / pfa) - 1)
+            found, needed = sample.support(pfa)
             raise TooFewDatasets(
-                f"The weighted H0 sample cannot support pfa={pfa:g}: it has "
-                f"{sample.exceedances(pfa):.1f} effective datasets at that threshold, and needs "
-                f"{MIN_EXCEEDANCES}. Simulate more, aim the mixture at this tail, or raise pfa."
+                f"The weighted H0 sample cannot support pfa={pfa:g}: it has {found:.1f} effective "
+                f"datasets near that threshold, and needs {needed:.1f}. "
+                "Simulate more, aim the mixture at this detector's tail, or raise pfa."
             )
         return columns, samples
 

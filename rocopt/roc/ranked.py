@@ -112,9 +112,21 @@ class Ranked:
         mass, squares = self._tail(pfa)
         return mass**2 / squares
 
+    def support(self, pfa: Values) -> tuple[np.ndarray, np.ndarray]:
+        """The effective exceedances that a weighted sample has near `pfa`, and those it needs.
+
+        A mixture aimed beside a detector's tail misses rare heavy weights, and so understates both
+        PFA and its error. Two signs remain: heavy weights a little below the threshold, and very
+        uneven ones above it.
+        """
+        nearby = np.maximum(np.minimum(np.multiply.outer([1, 3, 10, 100], pfa), 0.1), pfa)
+        exceedances = self.exceedances(nearby)
+        unevenness = (self.rank(pfa) + 1) / np.maximum(exceedances[0], 1.0)
+        return exceedances.min(axis=0), MIN_EXCEEDANCES * np.cbrt(unevenness)
+
     def supports(self, pfa: Values) -> np.ndarray:
         """Whether the H0 sample can set a threshold for `pfa`."""
-        enough = self.weights is None or self.exceedances(pfa) >= MIN_EXCEEDANCES
+        enough = self.weights is None or np.greater_equal(*self.support(pfa))
         return (self.rank(pfa) >= 1) & enough
 
     def effective_size(self, pfa: float) -> float:
@@ -123,11 +135,16 @@ class Ranked:
         return float(self.n0 * ((1 - pfa) / max(squares / mass - pfa, 1e-3 * pfa * (1 - pfa))))
 
     def p_value(self, score: Values) -> np.ndarray:
-        """(1 + count) / (n0 + 1), where a new score takes the weight of the next one below it."""
-        rank = count_above(self.sorted0, score, or_equal=True) + 1
-        if self.weights is not None:  # the last few weights are too uncertain to go down to
-            rank = np.maximum(rank, min(MIN_EXCEEDANCES, self.n0))
-        return np.minimum((self.mass[rank] + self.failed_mass) / (self.n0 + 1), 1.0)
+        """(1 + count) / (n0 + 1), where a new score takes the weight of the next one below it.
+
+        A value that the weights cannot support is raised to the next that they can.
+        """
+        tail = self.mass[count_above(self.sorted0, score, or_equal=True) + 1] / (self.n0 + 1)
+        if self.weights is not None:
+            steps = self.mass[np.geomspace(1, self.n0, 200).astype(int)] / (self.n0 + 1)
+            steps = np.append(steps[self.supports(steps)], np.inf)
+            tail = np.where(self.supports(tail), tail, steps[np.searchsorted(steps, tail)])
+        return np.minimum(tail + self.failed_mass / (self.n0 + 1), 1.0)
 
     def spans_the_bulk(self) -> bool:
         """Whether the sample says enough about ordinary H0 scores to give an AUC."""

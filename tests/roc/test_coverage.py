@@ -54,3 +54,8 @@ def test_weighted_thresholds_are_accurate_and_their_intervals_cover(pfa):
     figures = roc_coverage.weighted_coverage(pfa, 200)
     assert figures["worst error"] < 0.2
     assert min(figures["coverage"], figures["guarantee kept"]) > 0.95 - slack(200)
+
+
+@pytest.mark.parametrize(("correlation", "pfa"), [(0.85, 1e-9), (0.8, 1e-6)])
+def test_mixture_aimed_beside_the_tail_is_refused_and_not_believed(correlation, pfa):
+    assert roc_coverage.misaimed_mixture(correlation, pfa, 200)["answered wrongly"] < 0.05
