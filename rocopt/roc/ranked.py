@@ -142,8 +142,11 @@ class Ranked:
         tail = self.mass[count_above(self.sorted0, score, or_equal=True) + 1] / (self.n0 + 1)
         if self.weights is not None:
             steps = self.mass[np.geomspace(1, self.n0, 200).astype(int)] / (self.n0 + 1)
-            steps = np.append(steps[self.supports(steps)], np.inf)
-            tail = np.where(self.supports(tail), tail, steps[np.searchsorted(steps, tail)])
+            supported = self.supports(steps)
+            cell = np.searchsorted(steps, tail)
+            sound = np.append(False, supported) & np.append(supported, supported[-1])
+            steps = np.append(steps[supported], np.inf)
+            tail = np.where(sound[cell], tail, steps[np.searchsorted(steps, tail)])
         return np.minimum(tail + self.failed_mass / (self.n0 + 1), 1.0)
 
     def spans_the_bulk(self) -> bool:
