@@ -11,6 +11,11 @@ _HOMES = {
     "roc": "TooFewDatasets roc_curve",
     "inference.status": "Status",
     "inference.sampling": "Chains FailedDatasets sample",
+    "detectors": "BayesFactor Clairvoyant Detector FBF GLRT GLRT2 PLR Statistic load_detector",
+    "detectors.detect": "detect detect_many",
+    "detectors.detection": "Detection",
+    "studies.run": "run_study",
+    "studies.study": "Study",
 }
 _MODULES = {name: home for home, names in _HOMES.items() for name in names.split()}
 _PACKAGES = ("imaging", "models", "plot", "report", "roc")

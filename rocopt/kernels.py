@@ -128,14 +128,19 @@ class kernel:
         with precise(), program.guard:
             return jax.block_until_ready(program.executable(*leaves))
 
-    def shapes(self, *args: Any) -> Any:
+    def shapes(self, *args: Any, **static: Hashable) -> Any:
         """The shapes and types of the result, without computing it."""
         leaves, structure = jax.tree.flatten(args)
-        signature = (self, structure, tuple((np.shape(x), x.dtype) for x in leaves))
+        signature = (
+            self,
+            structure,
+            tuple((np.shape(x), x.dtype) for x in leaves),
+            *static.items(),
+        )
 
         def trace() -> Any:
             with tracing(_runs_user_code(args)):
-                return jax.eval_shape(lambda *args: self.function(*args), *args)
+                return jax.eval_shape(partial(self.function, **static), *args)
 
         return _by_signature.get(signature, trace)
 

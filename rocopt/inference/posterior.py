@@ -8,6 +8,7 @@ import numpy as np
 
 from rocopt.inference.evidence import Evidence
 from rocopt.inference.lr_chain import LrChain, WeightedLr, lr_chain, weighted_lr
+from rocopt.inference.samplers import run_chain
 from rocopt.inference.side import EFFORTS, Effort, Side, where_lanes
 from rocopt.inference.status import Status, earliest, flag
 from rocopt.inference.streams import Use, branch
@@ -109,8 +110,9 @@ def _attempt(
     h0, h1 = sides = [Side(model, summaries, keys, active, h, effort) for h in (0, 1)]
     chain = weighted = evidence = maxima = None
     if plan.draws:
-        records1 = h1.chain(plan.draws, plan.sampler)
-        records0 = h0.chain(plan.draws, plan.sampler) if model.has_own_null_parameters else None
+        records1 = run_chain(h1, plan.draws, plan.sampler)
+        own = model.has_own_null_parameters
+        records0 = run_chain(h0, plan.draws, plan.sampler) if own else None
         chain = to_host(
             lr_chain(model, summaries, records1, records0, null, keep_params=plan.keep_params)
         )

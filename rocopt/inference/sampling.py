@@ -11,14 +11,17 @@ import numpy as np
 from rocopt.arguments import one_of, seed_number, whole_number
 from rocopt.inference.batches import batch_width, in_parallel, padded
 from rocopt.inference.data import as_datasets, take
+from rocopt.inference.evidence import MIN_EVALUATIONS
 from rocopt.inference.posterior import Plan, analyse
+from rocopt.inference.samplers import SAMPLERS
+from rocopt.inference.side import FEW_PARAMETERS
 from rocopt.inference.status import Status, explain
 from rocopt.inference.streams import dataset_streams
 from rocopt.inference.target import summarise
 from rocopt.models import BaseModel
 
-SAMPLERS = ("auto", "slice", "nuts")
 MIN_DRAWS, MAX_DRAWS = 8, 10_000_000
+MAX_EVALUATIONS = 2**20
 MAX_KEPT_BYTES = 2**34
 GIVEN_DATA = 2  # the streams of datasets that belong to neither hypothesis of a study
 
@@ -66,9 +69,19 @@ def check_model(model: Any, argument: str = "model") -> BaseModel:
     """`model`, if it is one."""
     if not isinstance(model, BaseModel):
         raise TypeError(f"{argument} must be a rocopt.Model or rocopt.Composite, got {model!r}.")
-    if not model.spaces[1].size and not model.spaces[0].size:
-        raise ValueError(f"{argument} has no parameters under either hypothesis.")
     return model
+
+
+def offered_plan(model: BaseModel, draws: Any, sampler: Any, evaluations: Any) -> Plan:
+    """A plan with a user's checked settings. `evaluations` defaults to what the model needs."""
+    if draws != 0:
+        draws = whole_number("draws", draws, MIN_DRAWS, MAX_DRAWS)
+    if evaluations is None:
+        evaluations = 2048 if max(space.size for space in model.spaces) <= FEW_PARAMETERS else 4096
+    evaluations = whole_number("evaluations", evaluations, MIN_EVALUATIONS, MAX_EVALUATIONS)
+    if evaluations & (evaluations - 1):
+        raise ValueError(f"evaluations must be a power of 2, such as 4096; got {evaluations}.")
+    return Plan(int(draws), one_of("sampler", sampler, SAMPLERS), evaluations)
 
 
 def check_memory(model: BaseModel, datasets: int, draws: int, keep_params: bool) -> None:

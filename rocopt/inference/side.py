@@ -11,11 +11,9 @@ import numpy as np
 from rocopt.inference.evidence import SCRAMBLES, Evidence, Samples, integrate
 from rocopt.inference.maximum import maximise
 from rocopt.inference.pseudo_target import Fit, sobol
-from rocopt.inference.slice import BURN_IN, slice_chain
-from rocopt.inference.status import Status, earliest, flag
+from rocopt.inference.status import Status, flag
 from rocopt.inference.streams import Use, branch
 from rocopt.inference.target import exact_log_likelihood, parameters
-from rocopt.inference.ticking import Chain, Schedule
 from rocopt.inference.warmup import Warm, laplace, warm_up
 from rocopt.kernels import to_host
 from rocopt.models import BaseModel
@@ -112,21 +110,6 @@ class Side:
     def _climb_ticks(self) -> int:
         return (80 + 20 * self.space.size) << self.effort.thinning
 
-    def chain(self, draws: int, sampler: str) -> Any:
-        """The (draws, size + 1, lanes) records of one chain a lane."""
-        keys = branch(self.keys, Use.CHAIN)
-        chain = self._slice(keys, draws)
-        self.status = earliest(self.status, np.asarray(chain.status))
-        self.divergences = np.asarray(chain.divergences)
-        return chain.records
-
-    def _slice(self, keys: np.ndarray, draws: int) -> Chain:
-        warm, thinning = self.warm, self.effort.thinning
-        ticks = (BURN_IN + draws + 100 << thinning) * self.effort.ticks_per_draw
-        schedule = Schedule(BURN_IN << thinning, thinning, ticks)
-        common = self.model, self.summaries, warm.fit, warm.start
-        return slice_chain(*common, keys, self.alive, schedule, h=self.h, draws=draws)
-
     def integrate(self, evaluations: int, powers: tuple[float, ...]) -> tuple[Any, Any]:
         """The `Evidence` and the first round's `Samples`. Rounds are added while it is noisy."""
         if not self.space.size:
@@ -138,7 +121,9 @@ class Side:
 
         def one_round(number: int) -> tuple[Evidence, Samples]:
             keys = branch(self.keys, Use.EVIDENCE, number)
-            found, samples = integrate(self.model, self.summaries, self.fit, keys, nets, b, h=self.h)
+            found, samples = integrate(
+                self.model, self.summaries, self.fit, keys, nets, b, h=self.h
+            )
             return Evidence(*(np.asarray(part, float) for part in found)), samples
 
         def errors(evidence: Evidence) -> np.ndarray:

@@ -48,9 +48,7 @@ class _Round(NamedTuple):
     done: Array
 
 
-def population(
-    target: Target, fit: Fit, v: Array, power: Any = 1.0
-) -> tuple[Array, Array, Array]:
+def population(target: Target, fit: Fit, v: Array, power: Any = 1.0) -> tuple[Array, Array, Array]:
     """The fit's points at v, their log likelihoods, and their log weights, of which 0 is the top."""
     z, log_density = Shape(fit.skew[:, None]).quantile(v)
     u = fit.place(z)
@@ -69,10 +67,10 @@ def _temperature(log_weights: Array) -> Array:
     """About the largest power, below 1, at which enough of the weights are effective."""
 
     def halve(step: Array, depth: Array) -> Array:
-        enough = _effective_share(log_weights * jnp.exp(-depth**2)) > _EFFECTIVE_SHARE
+        enough = _effective_share(log_weights * jnp.exp(-(depth**2))) > _EFFECTIVE_SHARE
         return depth + jnp.where(enough, -2.0, 2.0).astype(depth.dtype) / (1 << step)
 
-    return jnp.exp(-jax.lax.fori_loop(0, 7, halve, jnp.full_like(log_weights[0], 4)) ** 2)
+    return jnp.exp(-(jax.lax.fori_loop(0, 7, halve, jnp.full_like(log_weights[0], 4)) ** 2))
 
 
 @kernel

@@ -45,6 +45,10 @@ class BaseModel(Node):
     def check_data(self, x: Any) -> None:
         """Raise if one dataset, given by its shapes and types, cannot be this model's."""
 
+    def sampling_families(self) -> tuple["BaseModel", ...]:
+        """The models to draw H0's rare events from. Each has this model's H0 as its own."""
+        return (self,)
+
     def null_params(self, params1: Any, params0: Any) -> Any:
         """H0's parameters in the LR chain: its own, with the shared ones taken from H1's."""
         if not self.shared:
@@ -63,10 +67,8 @@ class BaseModel(Node):
     @property
     def improper(self) -> tuple[str, ...]:
         """The parameters whose improper priors leave the Bayes factor undefined."""
-        return tuple(sorted(self._unmatched(*(set(space.improper) for space in self.spaces))))
-
-    def _unmatched(self, improper0: set[str], improper1: set[str]) -> set[str]:
-        return (improper0 | improper1) - (improper0 & improper1 & set(self.shared))
+        under0, under1 = (set(space.improper) for space in self.spaces)
+        return tuple(sorted((under0 | under1) - (under0 & under1 & set(self.shared))))
 
 
 def own(function: Any, argument: str, signature: str) -> Callable[..., Any]:

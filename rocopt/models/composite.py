@@ -54,7 +54,7 @@ class Composite(BaseModel):
         for label, side in ("h0", h0), ("h1", h1):
             if not isinstance(side, Hypothesis):
                 raise TypeError(f"{label} must be a rocopt.Hypothesis, got {side!r}.")
-            shapes.append({s.name: s.shape for s in side.space.sites if side.space.prior.named})
+            shapes.append(side.space.shapes if side.space.prior.named else {})
         for name in self.shared:
             if name not in shapes[0] or shapes[0][name] != shapes[1].get(name):
                 raise ValueError(
@@ -76,5 +76,5 @@ class Composite(BaseModel):
         return simulate(key, params)
 
     def __repr__(self) -> str:
-        h0, h1 = ({site.name: site.shape for site in space.sites} for space in self.spaces)
+        h0, h1 = (space.shapes for space in self.spaces)
         return f"Composite(h0={h0}, h1={h1}, shared={list(self.shared)})"

@@ -26,7 +26,7 @@ class Model(BaseModel):
         simulate: `simulate(key, eta)`, which draws one dataset. Only studies need it.
     """
 
-    static: tuple[str, ...] = ("shared", "_nested", "_likelihood", "_simulator", "runs_user_code")  # type: ignore[misc]
+    static = ("shared", "_nested", "_likelihood", "_simulator", "runs_user_code")
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Model(BaseModel):
     def _set_parameters(self, prior: Any, null: Any) -> None:
         prior = prior if isinstance(prior, Prior) else IndependentPrior(prior)
         full = Space(prior)
-        fixed = like(full.sites, prior, null, "null")
+        fixed = like(full, null, "null")
         if not fixed:
             raise ValueError("null must fix at least one parameter, or H0 and H1 are the same.")
         self.spaces = Space(prior, fixed), full
@@ -101,9 +101,8 @@ class Model(BaseModel):
         return self.simulate(key, params)
 
     def __repr__(self) -> str:
-        shapes = {site.name: site.shape for site in self.spaces[1].sites}
         null = jax.tree.map(np.ndarray.tolist, self.null)
-        return f"{type(self).__name__}(parameters={shapes}, null={null})"
+        return f"{type(self).__name__}(parameters={self.spaces[1].shapes}, null={null})"
 
 
 @kernel

@@ -99,6 +99,12 @@ class Space(Node):
         return tuple(site.name for site in self.sites)
 
     @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of every parameter, free or fixed."""
+        fixed = {name: value.shape for name, value in self.fixed.items()}
+        return {**fixed, **{site.name: site.shape for site in self.sites}}
+
+    @property
     def improper(self) -> tuple[str, ...]:
         return tuple(site.name for site in self.sites if not site.proper)
 
@@ -131,14 +137,18 @@ class Space(Node):
         params = self.prior.pack(self.prior.walk(visit))
         return params, sum(terms, jnp.zeros((), u.dtype)).astype(u.dtype)
 
-    def draw(self, key: Array) -> tuple[Any, Array]:
-        """A draw from the prior, and its u before any squeezing. Improper axes stay at u = 0."""
+    def draw(self, key: Array, given: Mapping[str, Any] = {}) -> tuple[Any, Array]:
+        """A draw from the prior, and its u before any squeezing. Improper axes stay at u = 0.
+
+        Parameters in `given` take those values, and are left out of u.
+        """
+        given = {**self.fixed, **given}
         places = {site.name: (i, site) for i, site in enumerate(self.sites)}
         parts = [jnp.zeros(0)]
 
         def visit(name: str, site: Any) -> Array:
-            if name in self.fixed:
-                return self.fixed[name]
+            if name in given:
+                return given[name]
             index, place = places[name]
             transform = biject_to(site.support)
             if place.proper:
@@ -179,9 +189,9 @@ def _prior_draws(space: Space) -> Array:
     )
 
 
-def like(sites: tuple[Site, ...], prior: Prior, value: Any, argument: str) -> dict[str, np.ndarray]:
+def like(space: Space, value: Any, argument: str) -> dict[str, np.ndarray]:
     """A user's parameter values by name, as float64 arrays of the parameters' shapes."""
-    shapes = {site.name: site.shape for site in sites}
+    prior, shapes = space.prior, space.shapes
     if prior.named != isinstance(value, Mapping):
         wanted = f"a dict with names from {list(shapes)}" if prior.named else "a number or an array"
         raise TypeError(f"{argument} must be {wanted}, like the prior; got {value!r}.")

@@ -1,0 +1,18 @@
+"""From a posterior to a score and a decision."""
+
+from rocopt.detectors.base import Detector, load_detector
+from rocopt.detectors.bayesian import FBF, PLR, BayesFactor
+from rocopt.detectors.ratios import GLRT, GLRT2, Clairvoyant
+from rocopt.detectors.statistic import Statistic
+
+__all__ = [
+    "FBF",
+    "GLRT",
+    "GLRT2",
+    "PLR",
+    "BayesFactor",
+    "Clairvoyant",
+    "Detector",
+    "Statistic",
+    "load_detector",
+]

@@ -1,0 +1,1 @@
+"""Many datasets: simulating, scoring, saving and sweeping them."""

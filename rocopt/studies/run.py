@@ -1,0 +1,71 @@
+"""`run_study`: simulate under both hypotheses, and score every dataset."""
+
+from typing import Any
+
+from rocopt.models import BaseModel
+from rocopt.studies.collect import Progress, collect
+from rocopt.studies.setup import dataset_counts, describe, make_design
+from rocopt.studies.study import Study, tasks_of
+
+
+def run_study(
+    model: BaseModel,
+    signal: Any = None,
+    datasets: int | tuple[int, int] = 4000,
+    draws: int = 1000,
+    seed: int = 0,
+    *,
+    null_signal: Any = None,
+    truth: BaseModel | None = None,
+    detectors: Any = None,
+    sampler: str = "auto",
+    evaluations: int | None = None,
+    min_pfa: float | None = None,
+    family: BaseModel | None = None,
+    batch_size: int | None = None,
+    out: Any = None,
+    executor: Any = None,
+    progress: Progress | None = None,
+) -> Study:
+    """Measure how well detectors tell H1 from H0.
+
+    Args:
+        model: The test.
+        signal: The true parameters under H1, as values or distributions with the structure of the
+            prior. Any that are left out are drawn from the prior.
+        datasets: How many to simulate a side, or the pair (h0, h1).
+        draws: The length of each dataset's chain. With 0, the PLR comes from the importance
+            samples alone.
+        seed: With a dataset's hypothesis and index, it fixes everything random about it.
+        null_signal: Like `signal`, under H0. By default it is the null.
+        truth: Another model to simulate from. `signal` and `null_signal` are then its parameters.
+        detectors: The detectors to score. By default, every built-in one that the model supports.
+        sampler: "slice", "nuts", or "auto" to choose for each dataset.
+        evaluations: Importance samples in a round, a power of 2. Noisy datasets get more rounds.
+        min_pfa: The lowest PFA of interest, if it is too low for plain simulation.
+        family: With `min_pfa`, a model whose null is this H0, and whose other parameter values
+            make false alarms common. By default the model supplies it.
+        batch_size: Datasets to run at once. By default it is sized for the device.
+        out: A folder to save the study in as it runs, and to resume it from.
+        executor: A Dask client to run it on.
+        progress: A function to call with the number of datasets finished, and their total.
+    """
+    counts = dataset_counts(datasets)
+    design = make_design(
+        model,
+        signal,
+        null_signal=null_signal,
+        truth=truth,
+        detectors=detectors,
+        draws=draws,
+        sampler=sampler,
+        evaluations=evaluations,
+        seed=seed,
+        min_pfa=min_pfa,
+        family=family,
+        batch_size=batch_size,
+    )
+    records = collect(tasks_of(design, counts), out=out, executor=executor, progress=progress)
+    study = Study(describe(design), design.detectors, records["h0"], records["h1"], design)
+    study.diagnostics.warn()
+    return study

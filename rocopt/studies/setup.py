@@ -1,0 +1,90 @@
+"""From a user's arguments to a checked `Design`, before any work is done."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from rocopt.arguments import real_number, seed_number, whole_number
+from rocopt.detectors.base import plan_for
+from rocopt.inference.batches import batch_width
+from rocopt.inference.sampling import check_model, offered_plan
+from rocopt.models import BaseModel
+from rocopt.studies.design import Design, checked_detectors
+from rocopt.studies.mixture import SMALLEST_PFA, choose_mixture
+from rocopt.studies.truth import Truth, simulate, true_parameters
+
+MAX_DATASETS = 100_000_000
+
+
+def dataset_counts(datasets: Any) -> tuple[int, int]:
+    """The number of datasets under H0 and under H1."""
+    pair = tuple(datasets) if isinstance(datasets, Sequence | np.ndarray) else (datasets, datasets)
+    if len(pair) != 2:
+        raise ValueError(f"datasets must be one count, or the pair (h0, h1); got {datasets!r}.")
+    first, second = (whole_number("datasets", count, 1, MAX_DATASETS) for count in pair)
+    return first, second
+
+
+def make_design(
+    model: BaseModel,
+    signal: Any = None,
+    *,
+    null_signal: Any = None,
+    truth: BaseModel | None = None,
+    detectors: Any = None,
+    draws: int = 1000,
+    sampler: str = "auto",
+    evaluations: int | None = None,
+    seed: int = 0,
+    min_pfa: float | None = None,
+    family: BaseModel | None = None,
+    batch_size: int | None = None,
+) -> Design:
+    """The arguments are those of `run_study`."""
+    model, seed = check_model(model), seed_number(seed)
+    source = model if truth is None else check_model(truth, "truth")
+    detectors = checked_detectors(model, detectors)
+    plan = plan_for(model, detectors, offered_plan(model, draws, sampler, evaluations))
+    if min_pfa is not None:
+        min_pfa = real_number("min_pfa", min_pfa, SMALLEST_PFA, 0.1)
+    elif family is not None:
+        raise ValueError("family= is only used to reach a low PFA, so give min_pfa= with it.")
+    truths = (
+        Truth(source.spaces[0], null_signal, "null_signal"),
+        Truth(source.spaces[1], signal, "signal"),
+    )
+    width = batch_width(model, _dataset_shapes(source, truths), plan, batch_size)
+    design = Design(model, source, truths, detectors, plan, seed, width)
+    if min_pfa is None:
+        return design
+    families = source.sampling_families() if family is None else [check_model(family, "family")]
+    return replace(design, mixture=choose_mixture(source, truths, families, min_pfa, width))
+
+
+def _dataset_shapes(source: BaseModel, truths: tuple[Truth, Truth]) -> Any:
+    streams = np.zeros((2, 1), np.uint32)
+    params = true_parameters.shapes(source, truths, streams, np.int64(0))
+    under0, under1 = (simulate.shapes(source, params[h], streams, h=h) for h in (0, 1))
+    if under0 != under1:
+        raise ValueError(f"H0 simulates {under0} but H1 simulates {under1}: they must be alike.")
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), under0)
+
+
+def describe(design: Design) -> dict[str, Any]:
+    """A study's settings as plain values, for reports."""
+    truths = [t.describe(s) for t, s in zip(design.truths, design.source.spaces, strict=True)]
+    return {
+        "model": repr(design.model),
+        "truth": None if design.source is design.model else repr(design.source),
+        "null_signal": truths[0],
+        "signal": truths[1],
+        "draws": design.plan.draws,
+        "sampler": design.plan.sampler,
+        "evaluations": design.plan.evaluations,
+        "seed": design.seed,
+        "min_pfa": None if design.mixture is None else design.mixture.min_pfa,
+        "batch_size": design.width,
+    }
