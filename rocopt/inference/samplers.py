@@ -4,26 +4,45 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.inference.side import Side
+from rocopt.inference.nuts import either_fit, nuts_chain
+from rocopt.inference.side import FEW_PARAMETERS, Side
 from rocopt.inference.slice import BURN_IN, slice_chain
-from rocopt.inference.status import earliest
+from rocopt.inference.status import Status, earliest
 from rocopt.inference.streams import Use, branch
 from rocopt.inference.ticking import Chain, Schedule
+from rocopt.kernels import to_host
 
 SAMPLERS = ("auto", "slice", "nuts")
+_POOR_QUALITY = 0.1
 
 
 def run_chain(side: Side, draws: int, sampler: str) -> Any:
     """The (draws, size + 1, lanes) records of one chain a lane. Failures go to `side.status`."""
-    chain = _slice(side, draws)
+    poor = np.asarray(side.warm.quality) < _POOR_QUALITY
+    by_nuts = side.alive & (sampler == "nuts")
+    if sampler == "auto" and side.space.size > FEW_PARAMETERS:
+        by_nuts = side.alive & poor
+
+    chain = None
+    if by_nuts.any() or sampler == "nuts":
+        chain, fit = nuts_chain(side, by_nuts, draws)
+        sound = by_nuts & (np.asarray(chain.status) == Status.OK)
+        side.warm = side.warm._replace(fit=either_fit(sound & poor, fit, side.fit))
+        by_nuts = sound if sampler == "auto" else by_nuts
+    by_slice = side.alive & ~by_nuts
+    if chain is None:
+        chain = _slice(side, by_slice, draws)
+    elif by_slice.any():
+        pairs = zip(to_host(chain), to_host(_slice(side, by_slice, draws)), strict=True)
+        chain = Chain(*(np.where(by_nuts, *pair) for pair in pairs))
+    side.divergences = np.where(side.alive, np.asarray(chain.divergences), 0)
     side.status = earliest(side.status, np.asarray(chain.status))
-    side.divergences = np.asarray(chain.divergences)
     return chain.records
 
 
-def _slice(side: Side, draws: int) -> Chain:
+def _slice(side: Side, active: np.ndarray, draws: int) -> Chain:
     warm, thinning = side.warm, side.effort.thinning
     ticks = ((BURN_IN + draws + 100) << thinning) * side.effort.ticks_per_draw
     schedule = Schedule(BURN_IN << thinning, thinning, ticks)
     common = side.model, side.summaries, warm.fit, warm.start, branch(side.keys, Use.CHAIN)
-    return slice_chain(*common, side.alive, schedule, h=side.h, draws=draws)
+    return slice_chain(*common, active, schedule, h=side.h, draws=draws)
