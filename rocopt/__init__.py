@@ -15,6 +15,8 @@ _HOMES = {
     "detectors.detect": "detect detect_many",
     "detectors.detection": "Detection",
     "studies.run": "run_study",
+    "studies.planning": "plan_study",
+    "studies.sweep": "Sweep sweep",
     "studies.study": "Study",
 }
 _MODULES = {name: home for home, names in _HOMES.items() for name in names.split()}

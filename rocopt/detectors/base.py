@@ -151,6 +151,13 @@ class Detector:
         path.write_bytes(text.encode())
 
 
+def check_detector(detector: Any) -> Detector:
+    """`detector`, if it is one."""
+    if not isinstance(detector, Detector):
+        raise TypeError(f"A detector is an object such as rocopt.PLR(), got {detector!r}.")
+    return detector
+
+
 def load_detector(path: str | os.PathLike[str], fn: Callable[[Any], Any] | None = None) -> Detector:
     """The detector that `Detector.save` wrote. A `Statistic` needs its function `fn` again."""
     try:

@@ -61,6 +61,25 @@ def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def over_batches(work: Callable[[np.ndarray], Any], count: int, width: int) -> Any:
+    """`work(indices)` on every padded batch of `count` rows, gathered into one host pytree."""
+    out = None
+
+    def store(whole: np.ndarray, part: np.ndarray, rows: slice) -> np.ndarray:
+        if not np.can_cast(part.dtype, whole.dtype):  # a rerun in float64
+            whole = whole.astype(part.dtype)
+        whole[rows] = part[: rows.stop - rows.start]
+        return whole
+
+    spans = [slice(first, min(first + width, count)) for first in range(0, count, width)]
+    jobs = (padded(np.arange(span.start, span.stop), width) for span in spans)
+    for span, result in zip(spans, in_parallel(work, jobs), strict=True):
+        if out is None:
+            out = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), result)
+        out = jax.tree.map(lambda whole, part, rows=span: store(whole, part, rows), out, result)
+    return out
+
+
 def size_in_bytes(tree: Any) -> int:
     """The memory that a pytree of arrays, or of their shapes, takes."""
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
@@ -106,8 +125,3 @@ def _summaries(model: BaseModel, xs: Any) -> Any:
 def padded(indices: np.ndarray, width: int) -> np.ndarray:
     """`indices`, with the last repeated up to the batch's width."""
     return np.pad(indices, (0, width - len(indices)), "edge")
-
-
-def first_rows(tree: Any, count: int) -> Any:
-    """A host pytree without its padding."""
-    return jax.tree.map(lambda x: x[:count], tree)

@@ -129,9 +129,9 @@ class _Mixture:
 def integrate(
     model: BaseModel, summaries: Any, fit: Fit, keys: Array, nets: Array, powers: Array, *, h: int
 ) -> tuple[Evidence, Samples]:
-    """m(b) at each of `powers` and at 1, from the Sobol sets `nets`."""
+    """m(b) at each of `powers`, from the Sobol sets `nets`. `fit` is for the last of them."""
     target, mixture = Target(model, summaries, h, fit.loc.dtype), _Mixture(model, h, fit)
-    powers = jnp.append(powers, 1).astype(target.dtype)
+    powers = powers.astype(target.dtype)
 
     def scramble(job: tuple[Array, Array]) -> tuple[Array, ...]:
         u = jax.lax.optimization_barrier(mixture.draw(shifted(job[0], keys, job[1])))

@@ -41,10 +41,14 @@ class Plan:
 
 
 class Maxima(NamedTuple):
-    """log GLRT, and the parameters that maximise each hypothesis's likelihood."""
+    """Each hypothesis's largest log likelihood, as (datasets, 2), and the parameters there."""
 
-    log_glrt01: np.ndarray
+    values: np.ndarray
     params: tuple[Any, Any]
+
+    @property
+    def log_glrt01(self) -> np.ndarray:
+        return self.values[:, 0] - self.values[:, 1]
 
 
 class Posterior(NamedTuple):
@@ -72,14 +76,20 @@ class Posterior(NamedTuple):
             return value0 - value1, np.hypot(error0, error1)
 
 
-def analyse(model: BaseModel, summaries: Any, streams: np.ndarray, plan: Plan) -> Posterior:
+def analyse(
+    model: BaseModel,
+    summaries: Any,
+    streams: np.ndarray,
+    plan: Plan,
+    efforts: tuple[Effort, ...] = EFFORTS,
+) -> Posterior:
     """The posteriors of one batch. A dataset that fails is run again with more effort.
 
     No lane's result depends on what the other lanes hold.
     """
     pending = np.ones(streams.shape[1], bool)
     result = None
-    for number, effort in enumerate(EFFORTS):
+    for number, effort in enumerate(efforts):
         active = pending
         if result is not None and not effort.float64:
             active = pending & (result.status != Status.IMPRECISE)
@@ -142,8 +152,8 @@ def well_mixed(chain: LrChain, draws: int) -> np.ndarray:
 
 def _maxima(model: BaseModel, null: np.ndarray, peak0: Any, peak1: Any) -> Maxima:
     (value0, params0), (value1, params1) = peak0, peak1
-    log_glrt = null + value0 - value1
+    value0 = value0 + null
     if model.nested:  # the null is a candidate too
-        params1 = where_lanes(log_glrt > 0, params0, params1)
-        log_glrt = np.minimum(log_glrt, 0)
-    return Maxima(log_glrt, (params0, params1))
+        params1 = where_lanes(value0 > value1, params0, params1)
+        value1 = np.maximum(value0, value1)
+    return Maxima(np.stack([value0, value1], 1), (params0, params1))

@@ -1,7 +1,6 @@
 """`sample`: one Markov chain for each of many datasets."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,21 +8,20 @@ import jax
 import numpy as np
 
 from rocopt.arguments import one_of, seed_number, whole_number
-from rocopt.inference.batches import batch_width, in_parallel, padded
+from rocopt.inference.batches import batch_width, over_batches
 from rocopt.inference.data import as_datasets, take
 from rocopt.inference.evidence import MIN_EVALUATIONS
 from rocopt.inference.posterior import Plan, analyse
 from rocopt.inference.samplers import SAMPLERS
 from rocopt.inference.side import FEW_PARAMETERS
 from rocopt.inference.status import Status, explain
-from rocopt.inference.streams import dataset_streams
+from rocopt.inference.streams import GIVEN_DATA, dataset_streams
 from rocopt.inference.target import summarise
 from rocopt.models import BaseModel
 
 MIN_DRAWS, MAX_DRAWS = 8, 10_000_000
 MAX_EVALUATIONS = 2**20
 MAX_KEPT_BYTES = 2**34
-GIVEN_DATA = 2  # the streams of datasets that belong to neither hypothesis of a study
 
 
 class FailedDatasets(UserWarning):
@@ -100,25 +98,6 @@ def warn_of_failures(status: np.ndarray) -> None:
     if status.any():
         summary = f"{np.count_nonzero(status):,} of {len(status):,} datasets failed."
         warnings.warn(f"{summary} {explain(status)}", FailedDatasets, stacklevel=3)
-
-
-def over_batches(work: Callable[[np.ndarray], Any], count: int, width: int) -> Any:
-    """`work(indices)` on every padded batch of `count` rows, gathered into one host pytree."""
-    out = None
-
-    def store(whole: np.ndarray, part: np.ndarray, rows: slice) -> np.ndarray:
-        if not np.can_cast(part.dtype, whole.dtype):  # a rerun in float64
-            whole = whole.astype(part.dtype)
-        whole[rows] = part[: rows.stop - rows.start]
-        return whole
-
-    spans = [slice(first, min(first + width, count)) for first in range(0, count, width)]
-    jobs = (padded(np.arange(span.start, span.stop), width) for span in spans)
-    for span, result in zip(spans, in_parallel(work, jobs), strict=True):
-        if out is None:
-            out = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), result)
-        out = jax.tree.map(lambda whole, part, rows=span: store(whole, part, rows), out, result)
-    return out
 
 
 def sample(

@@ -47,7 +47,7 @@ def where_lanes(condition: np.ndarray, first: Any, second: Any) -> Any:
 
 
 class Side:
-    """Hypothesis `h` on one batch, with its likelihood raised to `power` in the warm-up.
+    """Hypothesis `h` on one batch, with its likelihood raised to `power`.
 
     The stages share the warm-up, and leave their failures in `status`.
     """
@@ -116,13 +116,13 @@ class Side:
             return None, None
         nets = sobol(self.space.size, SCRAMBLES, evaluations // SCRAMBLES)
         b = np.array(powers, float)
-        watched = (b == 0) | (b == 0.5) | (b == self.power)
+        watched = (b == 0) | (b == 0.5)
         wanted = 0.015 * math.sqrt(max(1, self.space.size / FEW_PARAMETERS))
 
         def one_round(number: int) -> tuple[Evidence, Samples]:
             keys = branch(self.keys, Use.EVIDENCE, number)
             found, samples = integrate(
-                self.model, self.summaries, self.fit, keys, nets, b, h=self.h
+                self.model, self.summaries, self.fit, keys, nets, np.append(b, self.power), h=self.h
             )
             return Evidence(*(np.asarray(part, float) for part in found)), samples
 

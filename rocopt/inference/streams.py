@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+GIVEN_DATA = 2  # stands for the hypothesis of a dataset that no study simulated
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 

@@ -46,7 +46,7 @@ class Target:
             allowed &= (jnp.abs(u - centre)[self.circular] <= math.pi).all(0)
         return jnp.where(allowed, log_prior, -jnp.inf), self.log_likelihood(params)
 
-    def at_points(self, u: Array, centre: Array) -> tuple[Array, Array]:
+    def at_points(self, u: Array, centre: Array | None) -> tuple[Array, Array]:
         """The same at (size, points, lanes), as two arrays of shape (points, lanes)."""
         return jax.lax.map(lambda point: self(point, centre), jnp.swapaxes(u, 0, 1))
 

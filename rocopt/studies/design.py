@@ -17,7 +17,7 @@ from rocopt.detectors import (
     Detector,
     Statistic,
 )
-from rocopt.detectors.base import Analysed
+from rocopt.detectors.base import Analysed, check_detector
 from rocopt.inference.posterior import Plan, analyse
 from rocopt.inference.status import Status, flag
 from rocopt.inference.streams import Use, branch, dataset_streams
@@ -52,13 +52,6 @@ def checked_detectors(model: BaseModel, detectors: Any) -> tuple[Detector, ...]:
         if not same_score(first, scorer):
             raise ValueError(f"Two statistics are called {scorer.name!r}. Give each a name=.")
     return tuple(scorers)
-
-
-def check_detector(detector: Any) -> Detector:
-    """`detector`, if it is one."""
-    if not isinstance(detector, Detector):
-        raise TypeError(f"A detector is an object such as rocopt.PLR(), got {detector!r}.")
-    return detector
 
 
 def same_score(first: Detector, second: Detector) -> bool:

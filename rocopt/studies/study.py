@@ -10,12 +10,12 @@ import numpy as np
 
 from rocopt.arguments import positive, probability
 from rocopt.detectors import PLR, BayesFactor, Detector
-from rocopt.detectors.base import Calibration, plan_for
+from rocopt.detectors.base import Calibration, check_detector, plan_for
 from rocopt.inference.sampling import offered_plan
 from rocopt.inference.status import Status
 from rocopt.roc import Comparison, Family, OperatingPoint, Roc, rate_interval
 from rocopt.studies.collect import Task, collect
-from rocopt.studies.design import Design, Records, check_detector, same_score
+from rocopt.studies.design import Design, Records, same_score
 from rocopt.studies.diagnostics import Diagnostics
 from rocopt.studies.results import DetectorSurface, EvidenceRates, EvidenceShares, Rate, Rates
 

@@ -1,0 +1,165 @@
+"""`detect` and `detect_many`: the whole procedure, on datasets that the user has."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from rocopt.arguments import positive, seed_number, whole_number
+from rocopt.detectors.base import Analysed, Detector, check_detector, plan_for
+from rocopt.detectors.bayesian import FBF, PLR
+from rocopt.detectors.detection import Detection
+from rocopt.detectors.ratios import GLRT, Clairvoyant
+from rocopt.inference.batches import batch_width
+from rocopt.inference.data import as_arrays, as_datasets, take
+from rocopt.inference.given_draws import given_chains
+from rocopt.inference.pooling import Copies, flag_disagreement, pool_chains
+from rocopt.inference.posterior import Plan, Posterior
+from rocopt.inference.sampling import (
+    MAX_DRAWS,
+    MIN_DRAWS,
+    check_memory,
+    check_model,
+    offered_plan,
+    warn_of_failures,
+)
+from rocopt.inference.side import EFFORTS
+from rocopt.inference.status import Status
+from rocopt.models import BaseModel
+
+MAX_CHAINS = 4096
+_CHAINS, _CHAIN_LENGTH = 32, 4096
+_MOST_VALUES = 2**25
+_NO_ANSWER = (Status.NO_DENSITY, Status.IMPROPER, Status.NULL_UNDEFINED)
+
+
+def detect(
+    model: BaseModel,
+    x: Any,
+    seed: int = 0,
+    *,
+    detector: Detector | None = None,
+    draws: int | None = None,
+    plr_error: float = 0.001,
+    chains: int = _CHAINS,
+    sampler: str = "auto",
+    evaluations: int | None = None,
+    posterior: Any = None,
+) -> Detection:
+    """Weigh H1 against H0 on one dataset.
+
+    Args:
+        model: The test.
+        x: The dataset.
+        seed: It fixes everything random.
+        detector: A detector with its threshold, such as a study's `point.detector`.
+        draws: The draws of all chains together. By default, enough to reach `plr_error`.
+        plr_error: The standard error wanted of the PLR, at the ζ where that error is largest.
+        chains: How many to run, each from a warm-up of its own.
+        sampler: "slice", "nuts", or "auto".
+        evaluations: Importance samples in a round for each chain, a power of 2.
+        posterior: Draws under H1 made elsewhere, to use in place of chains: ArviZ data, or arrays
+            of shape (draws, ...) or (chains, draws, ...) with the structure of the prior.
+    """
+    xs = jax.tree.map(lambda a: a[None], as_arrays(x, "x"))
+    chains = whole_number("chains", chains, 1, MAX_CHAINS)
+    wanted_ess = 0.25 / positive("plr_error", plr_error) ** 2
+    if draws is not None:
+        length = math.ceil(whole_number("draws", draws, MIN_DRAWS, MAX_DRAWS) / chains)
+        length, wanted_ess = max(length, MIN_DRAWS), 0
+    else:
+        length = _CHAIN_LENGTH
+    copies, plan = _prepare(model, xs, 1, chains, seed, detector, length, sampler, evaluations)
+    given = None if posterior is None else given_chains(model, take(xs, [0]), posterior)
+    plan = plan if given is None else replace(plan, draws=0)
+
+    found, chains = _until(copies, plan, wanted_ess, EFFORTS)
+    if found.status[0] == Status.POOR_MIXING and found.attempts[0] < len(EFFORTS):
+        found, chains = _until(copies, plan, 0, EFFORTS[-1:])  # a wider search for modes
+    if found.status[0] in _NO_ANSWER:
+        raise ValueError(f"There is no answer for this dataset: {Status(found.status[0]).reason}.")
+    if given is not None:
+        chain, chains = pool_chains(model, given, 1), len(given.ess)
+        found = found._replace(chain=chain, status=flag_disagreement(found.status, chain, chains))
+    warn_of_failures(found.status)
+    return Detection(Analysed(model, take(xs, [0]), plan, found), copies, chains, detector, True)
+
+
+def detect_many(
+    model: BaseModel,
+    xs: Any,
+    seed: int = 0,
+    *,
+    detector: Detector | None = None,
+    draws: int = 4000,
+    chains: int = 1,
+    sampler: str = "auto",
+    evaluations: int | None = None,
+    glrt: bool = True,
+    batch_size: int | None = None,
+) -> Detection:
+    """`detect` on datasets stacked on a first axis. Every result gains that axis.
+
+    `draws` is for each dataset, and with 0 the posterior comes from the importance samples alone.
+    `glrt=False` skips the maximisation. A failed dataset's results are NaN.
+    """
+    xs, count = as_datasets(xs)
+    chains = whole_number("chains", chains, 1, MAX_CHAINS)
+    length = math.ceil(whole_number("draws", draws, 0, MAX_DRAWS) / chains)
+    copies, plan = _prepare(
+        model, xs, count, chains, seed, detector, length, sampler, evaluations, glrt, batch_size
+    )
+    found = copies.pool(copies.analyse(plan))
+    warn_of_failures(found.status)
+    seen = Analysed(model, take(xs, np.arange(count)), plan, found)
+    return Detection(seen, copies, chains, detector, False)
+
+
+def _prepare(
+    model: BaseModel,
+    xs: Any,
+    count: int,
+    chains: int,
+    seed: int,
+    detector: Detector | None,
+    draws: int,
+    sampler: str,
+    evaluations: int | None,
+    glrt: bool = True,
+    batch_size: int | None = None,
+) -> tuple[Copies, Plan]:
+    model, seed = check_model(model), seed_number(seed)
+    detectors: list[Detector] = [PLR(), FBF(), GLRT()] if glrt else [PLR(), FBF()]
+    if detector is not None:
+        if isinstance(detector, Clairvoyant):
+            raise ValueError("Clairvoyant() needs the true signal, which only a study knows.")
+        if check_detector(detector).threshold is None:
+            raise ValueError(
+                f"detector={detector!r} has parameters left open. Give them all, or tune it with "
+                "study.operating_point(detector, pfa).detector."
+            )
+        detectors.append(detector.scorer)
+    plan = plan_for(model, detectors, offered_plan(model, draws, sampler, evaluations))
+    plan = replace(plan, keep_params=True)
+    check_memory(model, count * chains, plan.draws + plan.evaluations, True)
+    width = batch_width(model, take(xs, 0), plan, batch_size, count * chains)
+    return Copies(model, xs, count, chains, width, seed), plan
+
+
+def _until(copies: Copies, plan: Plan, wanted_ess: float, efforts: Any) -> tuple[Posterior, int]:
+    """One dataset's posterior, with chains added until it has the effective size; and their count."""
+    lanes = copies.analyse(plan, efforts)
+    found = copies.pool(lanes)
+    if lanes.chain is None or found.status.any() or lanes.chain.ess.sum() >= wanted_ess:
+        return found, copies.copies
+    most = min(_MOST_VALUES // (copies.model.spaces[1].size + 1), MAX_DRAWS) // plan.draws
+    needed = math.ceil(wanted_ess / lanes.chain.ess.mean() / copies.width) * copies.width
+    further = replace(copies, copies=max(min(needed, most) - copies.copies, 1))
+    more = further.analyse(Plan(plan.draws, plan.sampler, keep_params=True), efforts, copies.copies)
+    chains = jax.tree.map(lambda *parts: np.concatenate(parts), lanes.chain, more.chain)
+    chain = pool_chains(copies.model, chains, 1)
+    status = flag_disagreement(more.status.max(keepdims=True), chain, len(chains.ess))
+    divergences = found.divergences + more.divergences.sum()
+    return found._replace(chain=chain, status=status, divergences=divergences), len(chains.ess)
