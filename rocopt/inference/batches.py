@@ -4,13 +4,13 @@ import itertools
 import math
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import psutil
 
 from rocopt.arguments import whole_number
 from rocopt.inference.posterior import Plan
@@ -37,26 +37,39 @@ def workers() -> list[Any]:
     return list(itertools.islice(itertools.cycle(devices), max(cores or 1, len(devices))))
 
 
-def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-    """`map(work, jobs)` on every worker, in order, holding only a few results at a time."""
-    devices = workers()
-    free, mine = deque(devices), threading.local()
+def on_devices(work: Callable[[Job], Result]) -> Callable[[Job], Result]:
+    """`work`, with each thread that calls it keeping to the next of the `workers`."""
+    devices, mine = itertools.cycle(workers()), threading.local()
 
     def on_device(job: Job) -> Result:
         if not hasattr(mine, "device"):
-            mine.device = free.popleft()
+            mine.device = next(devices)
         with jax.default_device(mine.device):
             return work(job)
 
-    pool = ThreadPoolExecutor(len(devices), "rocopt")
-    running: deque[Future[Result]] = deque()
+    return on_device
+
+
+def in_parallel(
+    work: Callable[[Job], Result], jobs: Iterable[Job], ordered: bool = True
+) -> Generator[Result, None, None]:
+    """`map(work, jobs)` on every worker, in order or as they finish, a few results at a time."""
+    work, threads = on_devices(work), len(workers())
+    pool = ThreadPoolExecutor(threads, "rocopt")
+    running: list[Future[Result]] = []
+
+    def take() -> Result:
+        future = running[0] if ordered else next(as_completed(running))
+        running.remove(future)
+        return future.result()
+
     try:
         for job in jobs:
-            running.append(pool.submit(on_device, job))
-            if len(running) > 2 * len(devices):
-                yield running.popleft().result()
+            running.append(pool.submit(work, job))
+            if len(running) > 2 * threads:
+                yield take()
         while running:
-            yield running.popleft().result()
+            yield take()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -94,22 +107,45 @@ def batch_width(
     """
     if requested is not None:
         return whole_number("batch_size", requested, 1, MAX_BATCH)
-    one = jax.tree.map(lambda a: jax.ShapeDtypeStruct((1, *a.shape), a.dtype), x)
-    summary = size_in_bytes(_summaries.shapes(model, one))
-    size = max(space.size for space in model.spaces)
-    memory = 3 * size_in_bytes(x) + 4 * summary + 24 * (size + 2) * (plan.draws + plan.evaluations)
+    summary, size, memory = _footprint(model, x, plan)
     device = current_device()
     if device.platform == "cpu":
         hot = (summary + 8 * size**2) * np.dtype(model.precision).itemsize / 8
         most = min(np.clip(_CPU_CACHE / hot, *_CPU_LANES), _CPU_MEMORY / memory)
     else:
-        limit = (device.memory_stats() or {}).get("bytes_limit", 2**33)
-        most = min(_GPU_LANES, limit / 4 / memory)
+        most = min(_GPU_LANES, _device_memory(device) / 4 / memory)
     width = 2 ** int(math.log2(max(most, 1)))
     if datasets is None:
         return width
     share = max(datasets / len(workers()), min(datasets, _CPU_LANES[0]))
     return min(width, 2 ** math.ceil(math.log2(share)))
+
+
+def check_fit(model: BaseModel, x: Any, plan: Plan, width: int) -> None:
+    """Refuse batches that cannot fit in the device's memory, with every worker holding one."""
+    device, devices = current_device(), workers()
+    sharing = len(devices) if device.platform == "cpu" else devices.count(device)
+    needed, limit = sharing * width * _footprint(model, x, plan)[2], _device_memory(device)
+    if needed > limit:
+        raise ValueError(
+            f"Batches of {width:,} datasets need about {needed / 1e9:,.1f} GB, and this "
+            f"{device.platform.upper()} has {limit / 1e9:,.1f} GB. Lower batch_size or draws."
+        )
+
+
+def _footprint(model: BaseModel, x: Any, plan: Plan) -> tuple[int, int, int]:
+    """The bytes of a dataset's summary, the number of parameters, and all the bytes of a lane."""
+    one = jax.tree.map(lambda a: jax.ShapeDtypeStruct((1, *a.shape), a.dtype), x)
+    summary = size_in_bytes(_summaries.shapes(model, one))
+    size = max(space.size for space in model.spaces)
+    memory = 3 * size_in_bytes(x) + 4 * summary + 24 * (size + 2) * (plan.draws + plan.evaluations)
+    return summary, size, memory
+
+
+def _device_memory(device: Any) -> int:
+    if device.platform == "cpu":
+        return psutil.virtual_memory().total
+    return (device.memory_stats() or {}).get("bytes_limit", 2**33)
 
 
 @kernel
