@@ -14,6 +14,8 @@ _HOMES = {
     "detectors": "BayesFactor Clairvoyant Detector FBF GLRT GLRT2 PLR Statistic load_detector",
     "detectors.detect": "detect detect_many",
     "detectors.detection": "Detection",
+    "studies.loading": "load",
+    "studies.store": "IncompleteRun",
     "studies.run": "run_study",
     "studies.planning": "plan_study",
     "studies.sweep": "Sweep sweep",

@@ -1,0 +1,126 @@
+"""Running chunks on Dask workers. Results come back to the calling process, which alone writes.
+
+The scheduler imports this module to read our tasks, so JAX is imported only where it is used.
+"""
+
+import itertools
+import math
+import threading
+import time
+import uuid
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+CONNECT_SECONDS = 10
+_SAME_EVERYWHERE = "rocopt", "jax", "numpyro"
+_unpacking = threading.Lock()
+
+
+def connect(address: str) -> Any:
+    """A client of the Dask scheduler at `address`, to use in a `with` block."""
+    if not isinstance(address, str) or not address.strip():
+        raise ValueError(f"A scheduler's address is like tcp://10.0.0.1:8786, got {address!r}.")
+    client = _distributed().Client
+    try:
+        return client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"No Dask scheduler answered at {address!r}: {error}. Start one with `dask scheduler`, "
+            "and give the address that it prints."
+        ) from None
+
+
+def check_client(executor: Any) -> None:
+    """Refuse anything but an open, synchronous Dask client."""
+    if not isinstance(executor, _distributed().Client) or executor.asynchronous:
+        raise TypeError(
+            f"executor must be a Dask client, as from distributed.Client(); got {executor!r}."
+        )
+    if executor.status != "running":
+        raise ValueError("executor is a Dask client that is closed. Connect a new one.")
+
+
+def on_workers(
+    client: Any, work: Callable[[Any], Any], jobs: Iterable[Any]
+) -> Generator[Any, None, None]:
+    """`work(job)` for every job, as each finishes. Dask runs a lost worker's jobs again.
+
+    `work` travels as a worker plugin: once to each worker, also to those that join later.
+    """
+    from rocopt.studies.shipping import pack
+
+    check_client(client)
+    distributed, name = _distributed(), f"rocopt-{uuid.uuid4().hex}"
+
+    class Parcel(distributed.WorkerPlugin):  # type: ignore[name-defined]
+        def __init__(self, content: bytes, versions: dict[str, str]) -> None:
+            self.content, self.versions, self.work = content, versions, None
+
+    parcel = Parcel(pack(work), _versions())
+    try:
+        client.register_plugin(parcel, name=name)
+        yield from _stream(client, name, jobs)
+    except (CancelledError, distributed.KilledWorker, distributed.comm.CommClosedError) as error:
+        raise ConnectionError(
+            f"The cluster stopped working on this run ({type(error).__name__}: {error}). Chunks "
+            "that were saved are kept, and running again resumes."
+        ) from error
+    finally:
+        if client.status == "running":
+            with suppress(OSError):  # the scheduler may be gone
+                client.unregister_worker_plugin(name)
+
+
+def _stream(client: Any, name: str, jobs: Iterable[Any]) -> Generator[Any, None, None]:
+    """Keep a few jobs submitted for each thread of the cluster, as its workers come and go."""
+    waiting, running = iter(jobs), set[Any]()
+    finished = _distributed().as_completed(loop=client.loop)
+    threads, counted = 1, -math.inf
+    try:
+        while True:
+            if time.monotonic() - counted > 2:
+                threads, counted = max(sum(client.nthreads().values()), 1), time.monotonic()
+            if len(running) <= 4 * threads:  # submitting in bulk spares the scheduler
+                more = list(itertools.islice(waiting, 8 * threads - len(running)))
+                futures = client.map(_run_chunk, more, name=name, pure=False) if more else []
+                running.update(futures)
+                finished.update(futures)
+            if not running:
+                return
+            batch = finished.next_batch()
+            yield from client.gather(batch)
+            running.difference_update(batch)
+    finally:
+        for future in running:
+            future.release()
+
+
+def _run_chunk(job: Any, name: str) -> Any:
+    from rocopt.inference.batches import on_devices
+    from rocopt.studies.shipping import unpack
+
+    parcel = _distributed().get_worker().plugins[name]
+    with _unpacking:  # a second copy of the model would be traced again
+        if parcel.work is None:
+            if parcel.versions != _versions():
+                raise ValueError(
+                    f"A worker has {_versions()}, but the run was started with {parcel.versions}. "
+                    "Install the same versions on every machine."
+                )
+            parcel.work = on_devices(unpack(parcel.content))
+    return parcel.work(job)
+
+
+def _versions() -> dict[str, str]:
+    return {package: version(package) for package in _SAME_EVERYWHERE}
+
+
+def _distributed() -> Any:
+    try:
+        import distributed
+    except ImportError:
+        raise ValueError("A cluster needs Dask: pip install 'rocopt[cluster]'.") from None
+    return distributed
