@@ -15,6 +15,7 @@ _HOMES = {
     "detectors.detect": "detect detect_many",
     "detectors.detection": "Detection",
     "studies.loading": "load",
+    "studies.saved": "merge",
     "studies.store": "IncompleteRun",
     "studies.run": "run_study",
     "studies.planning": "plan_study",

@@ -1,10 +1,16 @@
 """`run_study`: simulate under both hypotheses, and score every dataset."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from rocopt.inference.batches import batch_width, check_fit
 from rocopt.models import BaseModel
-from rocopt.studies.collect import Progress, collect
-from rocopt.studies.setup import dataset_counts, describe, make_design
+from rocopt.studies.cluster import on_workers
+from rocopt.studies.collect import Progress, collect, resumable, saved_width
+from rocopt.studies.design import Design
+from rocopt.studies.saved import manifest_of
+from rocopt.studies.setup import _dataset_shapes, dataset_counts, describe, make_design
 from rocopt.studies.study import Study, tasks_of
 
 
@@ -46,12 +52,14 @@ def run_study(
         family: With `min_pfa`, a model whose null is this H0, and whose other parameter values
             make false alarms common. By default the model supplies it.
         batch_size: Datasets to run at once. By default it is sized for the device.
-        out: A folder to save the study in as it runs, and to resume it from.
+        out: A folder to save the study in as it runs. The same call resumes it, and one with more
+            `datasets` extends it.
         executor: A Dask client to run it on.
         progress: A function to call with the number of datasets finished, and their total.
     """
     counts = dataset_counts(datasets)
-    design = make_design(
+    build = partial(
+        make_design,
         model,
         signal,
         null_signal=null_signal,
@@ -63,9 +71,38 @@ def run_study(
         seed=seed,
         min_pfa=min_pfa,
         family=family,
-        batch_size=batch_size,
     )
-    records = collect(tasks_of(design, counts), out=out, executor=executor, progress=progress)
+    with resumable(out):
+        design = sized_design(build, batch_size, out, executor)
+        records = collect(
+            tasks_of(design, counts),
+            out=out,
+            manifest=None if out is None else manifest_of(design),
+            executor=executor,
+            progress=progress,
+        )
     study = Study(describe(design), design.detectors, records["h0"], records["h1"], design)
     study.diagnostics.warn()
     return study
+
+
+def sized_design(
+    build: Callable[..., Design], batch_size: int | None, out: Any, executor: Any
+) -> Design:
+    """`build(batch_size=...)` at the width saved in `out`, or else one that suits the workers.
+
+    `build` is `make_design` with its other arguments given.
+    """
+    width = saved_width(out) if batch_size is None else batch_size
+    plain = build(batch_size=width, min_pfa=None, family=None)
+
+    def fitting_width(_: Any) -> int:
+        x = _dataset_shapes(plain.source, plain.truths)
+        fitting = batch_width(plain.model, x, plain.plan, width)
+        check_fit(plain.model, x, plain.plan, fitting)
+        return fitting
+
+    # The devices of a cluster's workers may be nothing like this machine's.
+    run = map if executor is None else partial(on_workers, executor)
+    (chosen,) = run(fitting_width, [0])
+    return build(batch_size=chosen)

@@ -14,9 +14,10 @@ from rocopt.detectors.base import Calibration, check_detector, plan_for
 from rocopt.inference.sampling import offered_plan
 from rocopt.inference.status import Status
 from rocopt.roc import Comparison, Family, OperatingPoint, Roc, rate_interval
-from rocopt.studies.collect import Task, collect
+from rocopt.studies.collect import Task
 from rocopt.studies.design import Design, Records, same_score
 from rocopt.studies.diagnostics import Diagnostics
+from rocopt.studies.replay import Part, Replay, replay, stacked
 from rocopt.studies.results import DetectorSurface, EvidenceRates, EvidenceShares, Rate, Rates
 
 _CALIBRATION_POINTS = 2000
@@ -35,6 +36,9 @@ class Study:
         h0: One array a quantity, with a row a dataset: "status", "attempts", "ess", "rhat",
             "divergences", "evidence_error", and "weight" in a study with `min_pfa`.
         h1: The same under H1.
+        grids: The members behind the columns of saved scores, as their release chose them.
+        parts: The seeds and indices of the rows, in a study that was loaded or merged.
+        planned: The datasets that a saved study will have when it is finished.
     """
 
     settings: Mapping[str, Any]
@@ -42,6 +46,10 @@ class Study:
     h0: Records
     h1: Records
     design: Design | None = None
+    grids: Mapping[Detector, tuple[Detector, ...]] = field(default_factory=dict)
+    parts: tuple[Part, ...] = ()
+    fingerprint: Any = None
+    planned: tuple[int, int] | None = None
     _families: list[tuple[Detector, Family]] = field(default_factory=list, init=False)
     _extras: list["Study"] = field(default_factory=list, init=False)
 
@@ -54,11 +62,31 @@ class Study:
         """The number of datasets under H0 and under H1."""
         return len(self.h0["status"]), len(self.h1["status"])
 
+    @property
+    def origins(self) -> tuple[Part, ...]:
+        """The seeds and indices of the rows."""
+        if self.parts or self.design is None:
+            return self.parts
+        h0, h1 = map(np.arange, self.datasets)
+        return (Part(self.design.seed, self.design.width, (h0, h1)),)
+
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """Failures, effective sizes, R-hat and the evidence's error, over all datasets."""
         fixed = [isinstance(d, PLR) and d.log_zeta0 is not None for d in self.detectors]
         return Diagnostics.of(self.h0, self.h1, [f"scores_{i}" for i in np.flatnonzero(fixed)])
+
+    def members(self, detector: Detector) -> tuple[Detector, ...]:
+        """The detector behind each column of `scores(detector)`."""
+        scorer = check_detector(detector).scorer
+        members = scorer.members()
+        return self.grids.get(scorer, members) if len(members) > 1 else members
+
+    def replay(self, hypothesis: int, index: int) -> Replay:
+        """Dataset `index` under H0 or H1, simulated again, with its whole chain."""
+        if self.design is None:
+            raise ValueError("A replay needs the model: use rocopt.load(folder, model=model).")
+        return replay(self.design, self.origins, hypothesis, index)
 
     def scores(self, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
         """The scores under H0 and H1: vectors, or for `PLR()` and `FBF()` a column a member.
@@ -87,7 +115,7 @@ class Study:
         """
         family = self.family(detector)
         point = family.operating_point(pfa, confidence=confidence, level=level)
-        members = detector.scorer.members()
+        members = self.members(detector)
         scorer = members[point.column] if len(members) > 1 else detector.scorer
         null = self._columns(detector)[0][family.calibration_rows, point.column].astype(float)
         null = np.unique(null[~np.isnan(null)])[::-1]
@@ -106,7 +134,7 @@ class Study:
 
     def surface(self, detector: Detector, thresholds: Any = None) -> DetectorSurface:
         """PFA and PD over (ζ0, p0) for `PLR()`, or over (b, ζ) for `FBF()`."""
-        rates, members = self.family(detector).surface(thresholds), detector.scorer.members()
+        rates, members = self.family(detector).surface(thresholds), self.members(detector)
         parameter = [getattr(m, "p0", getattr(m, "b", None)) for m in members]
         unit = [getattr(m.at(1.0), "log_zeta", -1.0) for m in members]
         log_zeta = np.outer(unit, rates.thresholds)
@@ -172,10 +200,10 @@ class Study:
     def _columns(self, detector: Detector) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """The two score matrices, and the masks of failed datasets."""
         scorer = check_detector(detector).scorer
-        wanted = scorer.members()
+        wanted = self.members(scorer)
         for study in self, *self._extras:
             for i, stored in enumerate(study.detectors):
-                members = stored.members()
+                members = study.members(stored)
                 for first in range(len(members) - len(wanted) + 1):
                     if all(map(same_score, members[first:], wanted)):
                         span, sides = slice(first, first + len(wanted)), (study.h0, study.h1)
@@ -188,25 +216,32 @@ class Study:
         if self.design is None:
             raise ValueError(
                 f"The scores of {scorer!r} were not stored, and this study has no model to compute "
-                f"them with. It has {', '.join(map(repr, self.detectors))}."
+                f"them with. It has {', '.join(map(repr, self.detectors))}. For others, use "
+                "rocopt.load(folder, model=model)."
             )
         model, plan = self.design.model, self.design.plan
         offer = offered_plan(model, plan.draws or 1000, plan.sampler, plan.evaluations or None)
         design = replace(self.design, detectors=(scorer,), plan=plan_for(model, [scorer], offer))
-        found = collect(tasks_of(design, self.datasets))
-        return Study(self.settings, design.detectors, found["h0"], found["h1"])
+        h0, h1 = zip(*(part.records(design) for part in self.origins), strict=True)
+        return Study(self.settings, design.detectors, stacked(h0), stacked(h1))
 
     def __repr__(self) -> str:
         names = ", ".join(detector.name for detector in self.detectors)
+        rest = sum(self.planned or self.datasets) - sum(self.datasets)
+        unfinished = f"; {rest:,} more are still to run" if rest else ""
         return (
             f"Study of {self.settings['model']}, with {self.datasets[0]:,} H0 and "
-            f"{self.datasets[1]:,} H1 datasets\nDetectors: {names}\n{self.diagnostics}"
+            f"{self.datasets[1]:,} H1 datasets{unfinished}\nDetectors: {names}\n{self.diagnostics}"
         )
 
 
 def tasks_of(design: Design, counts: tuple[int, int]) -> dict[str, Task]:
     """The work of a study, under "h0" and "h1"."""
-    return {f"h{h}": Task(partial(design.records, h), counts[h], design.width) for h in (0, 1)}
+    columns = [(d, len(d.members())) for d in design.detectors]
+    size = 20 + sum(n * (4 if isinstance(d, PLR) and n > 1 else 8) for d, n in columns)
+    return {
+        f"h{h}": Task(partial(design.records, h), counts[h], design.width, size) for h in (0, 1)
+    }
 
 
 def _share(
