@@ -15,6 +15,7 @@ from rocopt.arguments import positive, real_number
 from rocopt.detectors.lr_distribution import LrDistribution
 from rocopt.inference.posterior import Plan, Posterior
 from rocopt.models import BaseModel
+from rocopt.models.guided import GuidedModel
 
 FILE_FORMAT = 1
 
@@ -200,12 +201,14 @@ def plan_for(model: BaseModel, detectors: Any, offer: Plan) -> Plan:
     powers = {0.0, 0.5}.union(*(need.get("powers", ()) for need in needs))
     weighted = any_needs("weighted") and not model.has_own_null_parameters
     chain = any_needs("chain") or (any_needs("weighted") and not weighted)
+    climbs = any_needs("maximum") and not isinstance(model, GuidedModel)
     if chain and not offer.draws:
         raise ValueError("draws must be above 0: one of the detectors needs a chain.")
     return replace(
         offer,
         draws=offer.draws if chain or weighted else 0,
-        evaluations=offer.evaluations * (weighted or any_needs("powers") or any_needs("maximum")),
+        evaluations=offer.evaluations * (weighted or any_needs("powers") or climbs),
+        samples=any_needs("samples"),
         powers=tuple(sorted(powers)),
         weighted=weighted,
         maximum=any_needs("maximum"),

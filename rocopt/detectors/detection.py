@@ -14,6 +14,7 @@ from rocopt.detectors.base import Analysed, Detector, log_of
 from rocopt.detectors.bayesian import MAX_POWER, require_proper
 from rocopt.detectors.estimates import Estimates
 from rocopt.inference.any_power import log_evidence
+from rocopt.inference.guided import BeyondReach
 from rocopt.inference.pooling import Copies
 from rocopt.inference.status import Status, explain
 
@@ -96,7 +97,7 @@ class Detection:
         if b not in self._known_fbf:
             (log_m0, error0), (log_m1, error1) = (
                 log_evidence(self._copies, seen.plan, h, b)
-                if seen.model.spaces[h].size
+                if h or seen.model.spaces[h].size
                 else (b * seen.posterior.null, 0.0)
                 for h in (0, 1)
             )
@@ -114,7 +115,10 @@ class Detection:
         model, (log_bf, _) = self._seen.model, self._known_fbf[0.0]
         if model.spaces[0].size or model.improper:
             return self._out(np.full_like(log_bf, np.nan if model.spaces[0].size else np.inf))
-        second = self._fbf(-1.0)[0]
+        try:
+            second = self._fbf(-1.0)[0]
+        except BeyondReach:
+            return self._out(np.full_like(log_bf, np.nan))
         with np.errstate(over="ignore"):
             share = -np.expm1(np.minimum(2 * log_bf - second, 0))
             return self._out(np.exp(second / 2) * np.sqrt(share))

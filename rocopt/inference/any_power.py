@@ -7,9 +7,10 @@ import numpy as np
 from jax import Array
 
 from rocopt.inference.evidence import SCRAMBLES, Evidence
+from rocopt.inference.guided import side_of
 from rocopt.inference.pooling import Copies
 from rocopt.inference.posterior import Plan
-from rocopt.inference.side import EFFORTS, Side
+from rocopt.inference.side import EFFORTS
 from rocopt.inference.status import Status
 from rocopt.inference.target import Target, log_posterior
 from rocopt.kernels import kernel, to_host
@@ -26,12 +27,12 @@ def log_evidence(copies: Copies, plan: Plan, h: int, b: float) -> tuple[np.ndarr
     def work(summaries: Any, streams: np.ndarray) -> tuple[Evidence, np.ndarray]:
         width = streams.shape[1]
         diverges = np.zeros(width, bool)
-        if b < 0:
+        if b < 0 and model.spaces[h].size:
             diverges = to_host(_rises_far_out(model, summaries, np.full(width, b), h=h))
         if diverges.all():
             shape = width, SCRAMBLES
             return Evidence(np.zeros((*shape, len(zeros) + 1)), np.zeros(shape)), diverges
-        side = Side(model, summaries, streams, ~diverges, h, EFFORTS[0], b)
+        side = side_of(model, summaries, streams, ~diverges, h, EFFORTS[0], b)
         with np.errstate(all="ignore"):
             evidence = side.integrate(plan.evaluations, zeros)[0]
         return evidence, diverges | (side.status == Status.IMPROPER)

@@ -17,7 +17,8 @@ from rocopt.inference.posterior import Plan
 from rocopt.kernels import current_device, kernel
 from rocopt.models import BaseModel
 
-Job, Result = TypeVar("Job"), TypeVar("Result")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 MAX_BATCH = 2**20
 _CPU_LANES = (16, 256)
@@ -139,6 +140,8 @@ def _footprint(model: BaseModel, x: Any, plan: Plan) -> tuple[int, int, int]:
     summary = size_in_bytes(_summaries.shapes(model, one))
     size = max(space.size for space in model.spaces)
     memory = 3 * size_in_bytes(x) + 4 * summary + 24 * (size + 2) * (plan.draws + plan.evaluations)
+    if plan.draws or plan.evaluations or plan.maximum:
+        memory += model.workspace
     return summary, size, memory
 
 

@@ -67,6 +67,13 @@ class Samples(NamedTuple):
     best: Array
 
 
+def point_evidence(value: np.ndarray, powers: np.ndarray) -> tuple[Evidence, Samples]:
+    """For a hypothesis without parameters, whose log likelihood in each lane is `value`."""
+    each, one = np.repeat(value[:, None], SCRAMBLES, 1), value[None, None]
+    samples = Samples(np.zeros((1, 0, 1, len(value))), one, np.zeros_like(one), None)  # type: ignore[arg-type]
+    return Evidence(each[..., None] * powers, each), samples
+
+
 def _ladder(size: int) -> tuple[np.ndarray, np.ndarray]:
     """The b that each widened copy aims at, and how many blocks of points each part gets.
 

@@ -47,8 +47,8 @@ def _log_lr(
     return jax.lax.map(under_null, (u1, u0)) - value1
 
 
-def _parameters(model: BaseModel, u: Array) -> Any:
-    target = Target(model, None, 1, u.dtype)
+def _parameters(model: BaseModel, u: Array, h: int = 1) -> Any:
+    target = Target(model, None, h, u.dtype)
     return jax.lax.map(lambda point: target.constrain(point)[0], u)
 
 
@@ -65,12 +65,16 @@ def lr_chain(
     """The LR chain from H1's records, and H0's where it has parameters of its own."""
     u1, u0 = records1[:, :-1], None if records0 is None else records0[:, :-1]
     log_lr = _log_lr(model, summaries, u1, records1[:, -1], u0, null)
-    # Data may leave log LR constant or infinite. The chain is then judged by a parameter.
-    spread = log_lr.max(0) - log_lr.min(0)
-    ess = effective_size(jnp.where(jnp.isfinite(spread) & (spread > 0), log_lr, u1[:, 0]))
-    rhats = [_rhat(model, h, u) for h, u in enumerate((u0, u1)) if u is not None]
-    rhat = jnp.fmax(jnp.concatenate(rhats).max(0), split_rhat(log_lr))
     params = _parameters(model, u1) if keep_params else None
+    chains = {h: u for h, u in enumerate((u0, u1)) if u is not None and u.shape[1]}
+    if not chains:  # both hypotheses are simple
+        ones = jnp.ones(len(null), jnp.float32)
+        return LrChain(*lanes_first((log_lr, params)), len(log_lr) * ones, ones)
+    # Data may leave log LR constant or infinite. The chain is then judged by a parameter.
+    spread, spare = log_lr.max(0) - log_lr.min(0), chains[max(chains)][:, 0]
+    ess = effective_size(jnp.where(jnp.isfinite(spread) & (spread > 0), log_lr, spare))
+    rhats = [_rhat(model, h, u) for h, u in chains.items()]
+    rhat = jnp.fmax(jnp.concatenate(rhats).max(0), split_rhat(log_lr))
     return LrChain(*lanes_first((log_lr, params)), ess, rhat.astype(jnp.float32))
 
 
@@ -82,12 +86,20 @@ def _rhat(model: BaseModel, h: int, u: Array) -> Array:
 
 
 @kernel
+def weighted_parameters(model: BaseModel, samples: Samples, *, h: int) -> tuple[Any, Array]:
+    """The importance samples' parameters and posterior weights, as (datasets, samples, ...)."""
+    u = jax.lax.collapse(jnp.swapaxes(samples.u, 1, 2), 0, 2)
+    weights = jax.nn.softmax(jax.lax.collapse(samples.log_weight, 0, 2), 0)
+    return lanes_first((_parameters(model, u, h), weights))
+
+
+@kernel
 def weighted_lr(
     model: BaseModel, summaries: Any, samples: Samples, null: Array, *, keep_params: bool
 ) -> WeightedLr:
     """The posterior of log LR as H1's importance samples give it."""
     width = len(null)
-    u = jnp.swapaxes(samples.u, 1, 2).reshape(-1, samples.u.shape[1], width)
+    u = jax.lax.collapse(jnp.swapaxes(samples.u, 1, 2), 0, 2)
     weights = jax.nn.softmax(samples.log_weight.reshape(-1, width), 0)
     log_lr = _log_lr(model, summaries, u, samples.log_likelihood.reshape(-1, width), None, null)
     log_lr = jnp.where(weights > 0, log_lr, jnp.inf)

@@ -72,6 +72,7 @@ class Copies:
             chain=chain,
             weighted=self.joined(lanes.weighted),
             evidence=self.joined(lanes.evidence),
+            samples=self.joined(lanes.samples),
             maxima=maxima,
         )
 

@@ -3,16 +3,21 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from rocopt.inference.evidence import Evidence
-from rocopt.inference.lr_chain import LrChain, WeightedLr, lr_chain, weighted_lr
+from rocopt.inference.guided import side_of
+from rocopt.inference.lr_chain import (
+    LrChain,
+    WeightedLr,
+    lr_chain,
+    weighted_lr,
+    weighted_parameters,
+)
 from rocopt.inference.samplers import run_chain
-from rocopt.inference.side import EFFORTS, Effort, Side, where_lanes
+from rocopt.inference.side import EFFORTS, Effort, point_likelihood, where_lanes
 from rocopt.inference.status import Status, earliest, flag
 from rocopt.inference.streams import Use, branch
-from rocopt.inference.target import exact_log_likelihood
 from rocopt.kernels import to_host
 from rocopt.models import BaseModel
 
@@ -29,6 +34,7 @@ class Plan:
         weighted: Whether to keep log LR at the importance samples.
         maximum: Whether to find the GLRT.
         keep_params: Whether to keep the parameters beside log LR.
+        samples: Whether to keep both hypotheses' importance samples, for other posterior means.
     """
 
     draws: int = 0
@@ -38,6 +44,7 @@ class Plan:
     weighted: bool = False
     maximum: bool = False
     keep_params: bool = False
+    samples: bool = False
 
 
 class Maxima(NamedTuple):
@@ -63,6 +70,8 @@ class Posterior(NamedTuple):
     weighted: WeightedLr | None
     evidence: tuple[Evidence | None, Evidence] | None
     maxima: Maxima | None
+    #: For each hypothesis but a point null, its parameters and their posterior weights.
+    samples: tuple[Any, Any] | None = None
 
     def scaled_log_fbf01(self, powers: Any) -> tuple[np.ndarray, np.ndarray]:
         """log FBF(b) / (1 − b) at the plan's `powers`, and its standard error."""
@@ -106,19 +115,16 @@ def analyse(
 
 def point_null(model: BaseModel, summaries: Any, width: int) -> np.ndarray:
     """The log likelihood under an H0 without parameters, and otherwise zeros."""
-    space = model.spaces[0]
-    if space.size:
-        return np.zeros(width)
-    params = jax.tree.map(lambda x: np.repeat(x[..., None], width, -1), space.fixed)
-    return to_host(exact_log_likelihood(model, summaries, space.prior.pack(params), h=0))
+    return np.zeros(width) if model.spaces[0].size else point_likelihood(model, summaries, width, 0)
 
 
 def _attempt(
     model: BaseModel, summaries: Any, keys: np.ndarray, active: Any, plan: Plan, effort: Effort
 ) -> Posterior:
     null = point_null(model, summaries, len(active))
-    h0, h1 = sides = [Side(model, summaries, keys, active, h, effort) for h in (0, 1)]
-    chain = weighted = evidence = maxima = None
+    h0, h1 = sides = [side_of(model, summaries, keys, active, h, effort) for h in (0, 1)]
+    chain = weighted = evidence = maxima = kept = samples0 = samples1 = None
+    h0.keep_samples, h1.keep_samples = plan.samples, plan.samples or plan.weighted
     if plan.draws:
         records1 = run_chain(h1, plan.draws, plan.sampler)
         own = model.has_own_null_parameters
@@ -134,15 +140,20 @@ def _attempt(
         if plan.weighted and not model.has_own_null_parameters:
             keep = plan.keep_params and not plan.draws
             weighted = to_host(weighted_lr(model, summaries, samples1, null, keep_params=keep))
-        if plan.maximum:
-            maxima = _maxima(model, null, h0.maximum(samples0), h1.maximum(samples1))
+        if plan.samples:
+            kept = tuple(
+                None if found is None else to_host(weighted_parameters(model, found, h=h))
+                for h, found in enumerate((samples0, samples1))
+            )
+    if plan.maximum:
+        maxima = _maxima(model, null, h0.maximum(samples0), h1.maximum(samples1))
 
     status = flag(earliest(h1.status, h0.status), ~(null < np.inf), Status.NULL_UNDEFINED)
     if chain is not None:
         status = flag(status, np.isnan(chain.log_lr01.max(1)), Status.NULL_UNDEFINED)
         status = flag(status, ~well_mixed(chain, plan.draws), Status.POOR_MIXING)
     ones, divergences = np.ones(len(active), np.int8), h0.divergences + h1.divergences
-    return Posterior(status, ones, divergences, null, chain, weighted, evidence, maxima)
+    return Posterior(status, ones, divergences, null, chain, weighted, evidence, maxima, kept)
 
 
 def well_mixed(chain: LrChain, draws: int) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rocopt.inference.guided import GuidedSide
 from rocopt.inference.nuts import either_fit, nuts_chain
 from rocopt.inference.side import FEW_PARAMETERS, Side
 from rocopt.inference.slice import BURN_IN, slice_chain
@@ -18,6 +19,10 @@ _POOR_QUALITY = 0.1
 
 def run_chain(side: Side, draws: int, sampler: str) -> Any:
     """The (draws, size + 1, lanes) records of one chain a lane. Failures go to `side.status`."""
+    if not side.space.size:
+        return np.tile(side.at_point, (draws, 1, 1))
+    if isinstance(side, GuidedSide):
+        return side.chain(draws, sampler)
     poor = np.asarray(side.warm.quality) < _POOR_QUALITY
     by_nuts = side.alive & (sampler == "nuts")
     if sampler == "auto" and side.space.size > FEW_PARAMETERS:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rocopt.inference.evidence import SCRAMBLES, Evidence, Samples, integrate
+from rocopt.inference.evidence import SCRAMBLES, Evidence, Samples, integrate, point_evidence
 from rocopt.inference.maximum import maximise
 from rocopt.inference.pseudo_target import Fit, sobol
 from rocopt.inference.status import Status, flag
@@ -21,6 +21,7 @@ from rocopt.models import BaseModel
 FEW_PARAMETERS = 4
 _WORST_EVIDENCE_ERROR = 0.2
 _WORST_ROUNDING = 0.01
+_IMPOSSIBLE = -1e300  # a log likelihood of −inf, in a form that can be raised to a power of 0
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ def where_lanes(condition: np.ndarray, first: Any, second: Any) -> Any:
     return jax.tree.map(pick, first, second)
 
 
+def point_likelihood(model: BaseModel, summaries: Any, width: int, h: int) -> np.ndarray:
+    """The log likelihood under a hypothesis without parameters."""
+    space = model.spaces[h]
+    params = jax.tree.map(lambda x: np.repeat(x[..., None], width, -1), space.fixed)
+    return to_host(exact_log_likelihood(model, summaries, space.prior.pack(params), h=h))
+
+
 class Side:
     """Hypothesis `h` on one batch, with its likelihood raised to `power`.
 
@@ -68,6 +76,7 @@ class Side:
         self.dtype = "float64" if effort.float64 else model.precision
         self.status = np.zeros(len(active), np.int8)
         self.divergences = np.zeros(len(active), np.int32)
+        self.keep_samples = True
 
     @property
     def alive(self) -> np.ndarray:
@@ -110,32 +119,54 @@ class Side:
     def _climb_ticks(self) -> int:
         return (80 + 20 * self.space.size) << self.effort.thinning
 
+    @property
+    def is_point_null(self) -> bool:
+        return self.h == 0 and not self.space.size
+
+    @cached_property
+    def at_point(self) -> np.ndarray:
+        """The log likelihood of a hypothesis without parameters."""
+        value = point_likelihood(self.model, self.summaries, len(self.active), self.h)
+        self._fail(~(value < np.inf), Status.NO_DENSITY)
+        return np.maximum(value, _IMPOSSIBLE)
+
+    @property
+    def _wanted_error(self) -> float:
+        return 0.015 * math.sqrt(max(1, self.space.size / FEW_PARAMETERS))
+
+    @property
+    def _net_size(self) -> int:
+        return self.space.size
+
+    def _round(self, keys: Any, nets: Any, powers: Any, lanes: np.ndarray) -> tuple[Any, Any]:
+        """One round of importance sampling, which only `lanes` need."""
+        return integrate(self.model, self.summaries, self.fit, keys, nets, powers, h=self.h)
+
     def integrate(self, evaluations: int, powers: tuple[float, ...]) -> tuple[Any, Any]:
         """The `Evidence` and the first round's `Samples`. Rounds are added while it is noisy."""
-        if not self.space.size:
+        if self.is_point_null:
             return None, None
-        nets = sobol(self.space.size, SCRAMBLES, evaluations // SCRAMBLES)
+        if not self.space.size:
+            return point_evidence(self.at_point, np.append(powers, self.power))
+        nets = sobol(self._net_size, SCRAMBLES, evaluations // SCRAMBLES)
         b = np.array(powers, float)
         watched = (b == 0) | (b == 0.5)
-        wanted = 0.015 * math.sqrt(max(1, self.space.size / FEW_PARAMETERS))
 
-        def one_round(number: int) -> tuple[Evidence, Samples]:
+        def one_round(number: int, lanes: np.ndarray) -> tuple[Evidence, Samples]:
             keys = branch(self.keys, Use.EVIDENCE, number)
-            found, samples = integrate(
-                self.model, self.summaries, self.fit, keys, nets, np.append(b, self.power), h=self.h
-            )
+            found, samples = self._round(keys, nets, np.append(b, self.power), lanes)
             return Evidence(*(np.asarray(part, float) for part in found)), samples
 
         def errors(evidence: Evidence) -> np.ndarray:
             chosen = evidence._replace(log_m=evidence.log_m[..., np.append(watched, True)])
             return chosen.scaled(b[watched])[1] * np.abs(1 - b[watched])
 
-        evidence, samples = one_round(0)
+        evidence, samples = one_round(0, self.active)
         for number in range(1, self.effort.evidence_rounds):
-            noisy = self.alive & (errors(evidence).max(1) > wanted)
+            noisy = self.alive & (errors(evidence).max(1) > self._wanted_error)
             if not noisy.any():
                 break
-            more = evidence.averaged(one_round(number)[0], 1 / (number + 1))
+            more = evidence.averaged(one_round(number, noisy)[0], 1 / (number + 1))
             evidence = where_lanes(noisy, more, evidence)
         self._fail(~(errors(evidence)[:, 0] < _WORST_EVIDENCE_ERROR), Status.NOISY_EVIDENCE)
         return evidence, samples
@@ -143,9 +174,10 @@ class Side:
     def maximum(self, samples: Samples | None) -> tuple[np.ndarray, Any]:
         """The largest log likelihood and its parameters. A point null has 0 and its values."""
         width = len(self.active)
-        if samples is None:
+        if not self.space.size:
             fixed = jax.tree.map(lambda x: np.repeat(x[None], width, 0), self.space.fixed)
-            return np.zeros(width), self.space.prior.pack(fixed)
+            return self.at_point if self.h else np.zeros(width), self.space.prior.pack(fixed)
+        assert samples is not None
         peak = maximise(
             self.model, self.summaries, self.fit, samples.best, self._climb_ticks, h=self.h
         )

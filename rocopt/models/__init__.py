@@ -6,6 +6,7 @@ from rocopt.models.exoplanet import Exoplanet, spot_profiles
 from rocopt.models.gaussian_mean import GaussianMean
 from rocopt.models.model import Model
 from rocopt.models.priors import Phase
+from rocopt.models.radar import Radar, chirp, tone
 
 __all__ = [
     "BaseModel",
@@ -15,5 +16,8 @@ __all__ = [
     "Hypothesis",
     "Model",
     "Phase",
+    "Radar",
+    "chirp",
     "spot_profiles",
+    "tone",
 ]

@@ -61,6 +61,11 @@ class BaseModel(Node):
         return False
 
     @property
+    def workspace(self) -> int:
+        """The bytes that analysing one dataset takes, beyond its summary and its draws."""
+        return 0
+
+    @property
     def has_own_null_parameters(self) -> bool:
         return any(name not in self.shared for name in self.spaces[0].names)
 

@@ -137,6 +137,25 @@ class Space(Node):
         params = self.prior.pack(self.prior.walk(visit))
         return params, sum(terms, jnp.zeros((), u.dtype)).astype(u.dtype)
 
+    def unconstrain(self, values: Mapping[str, Any]) -> Array:
+        """u at the free parameters' `values`, given by name."""
+        places, parts = {site.name: site for site in self.sites}, [jnp.zeros(0)]
+
+        def visit(name: str, site: Any) -> Array:
+            if name in self.fixed:
+                return self.fixed[name]
+            value = values[name]
+            parts.append(
+                jnp.ravel(value if places[name].circular else biject_to(site.support).inv(value))
+            )
+            return value
+
+        self.prior.walk(visit)
+        u = jnp.concatenate(parts)
+        for axis in self.squeezed:
+            u = u.at[axis].set(jnp.arcsinh((u[axis] - self.centre[axis]) / self.width[axis]))
+        return u
+
     def draw(self, key: Array, given: Mapping[str, Any] = {}) -> tuple[Any, Array]:
         """A draw from the prior, and its u before any squeezing. Improper axes stay at u = 0.
 

@@ -108,6 +108,10 @@ def choose_mixture(
     """
     components = []
     for family in families:
+        if set(family.spaces[1].names) <= set(family.shared):  # one distribution: nothing to choose
+            shapes = family.spaces[1].shapes
+            components.append((family, {name: np.ones((1, *shapes[name])) for name in shapes}))
+            continue
         indices = np.arange(-(-_PILOT // width) * width).reshape(-1, width)
         pilots = [_pilot(source, truths, family, row) for row in indices]
         params, strengths = jax.tree.map(lambda *parts: np.concatenate(parts), *pilots)
