@@ -1,0 +1,161 @@
+"""The commands' arguments, and how their errors are shown."""
+
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from platformdirs import user_cache_path
+from typer import Argument, Option
+
+import rocopt
+
+CACHE_BYTES = 500_000_000
+INTERRUPTED = 130
+_PLAIN_ERRORS = ValueError, TypeError, OSError, ImportError
+_ERROR_LENGTH = 1000
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    context: typer.Context,
+    version: Annotated[bool, Option("--version", help="Print the version and stop.")] = False,
+    no_cache: Annotated[
+        bool, Option("--no-cache", envvar="ROCOPT_NO_CACHE", help="Keep no compiled code on disk.")
+    ] = False,
+) -> None:
+    """Which detector should I use, with what threshold, and how well will it do?"""
+    if version or context.invoked_subcommand is None:
+        print(f"rocopt {rocopt.__version__}" if version else context.get_help())
+        raise typer.Exit
+    if no_cache:
+        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    elif "jax" not in sys.modules:  # JAX reads these settings once, as it is imported
+        with suppress(OSError):
+            folder = user_cache_path("rocopt", appauthor=False, ensure_exists=True)
+            if os.access(folder, os.W_OK) and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+                os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+                os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+@app.command()
+def study(
+    file: Annotated[
+        Path | None, Argument(metavar="[STUDY.toml]", help="By default, the imaging study.")
+    ] = None,
+    datasets: Annotated[
+        float | None, Option(metavar="N", help="How many to simulate under each hypothesis.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Fixes everything random.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="By default ./results, or ./results-2 if that is taken."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")
+    ] = None,
+) -> None:
+    """Run an ROC study, or resume or extend one."""
+    from rocopt.cli.study_file import read_study_file
+
+    changes = {"datasets": datasets, "seed": seed, "out": out, "scheduler": scheduler}
+    settings = read_study_file(file, **changes)
+
+    from rocopt.cli.study import run
+
+    run(settings)
+
+
+@app.command()
+def detect(
+    file: Annotated[Path, Argument(metavar="STUDY.toml", help="It gives the model.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="One dataset: .npy, .npz, CSV or text.")],
+    detector: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A tuned detector's JSON, or one like 'PLR(zeta0=1, p0=0.9)'."),
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Fixes everything random.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write detection.json and detection.png here.")
+    ] = None,
+) -> None:
+    """Weigh H1 against H0 on one dataset."""
+    from rocopt.cli.study_file import read_study_file
+
+    settings = read_study_file(file, seed=seed)
+
+    from rocopt.cli.detect import run
+
+    run(settings, data, detector, out)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A study or sweep, finished or not.")],
+    pfa: Annotated[
+        list[float] | None,
+        Option(metavar="P", help="Another PFA; repeat for more. Files then need --out."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the files here, not beside the study.")
+    ] = None,
+) -> None:
+    """Print a saved study's tables and draw its plots, without its model."""
+    from rocopt.cli.study import report_saved
+
+    report_saved(folder, pfa, out)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    if hasattr(sys.stdout, "reconfigure"):  # a terminal may lack Greek letters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    command, words = typer.main.get_command(app), sys.argv[1:] if arguments is None else arguments
+    try:
+        with warnings.catch_warnings(), command.make_context("rocopt", list(words)) as context:
+            warnings.showwarning = _show_warning
+            command.invoke(context)
+        return 0
+    except typer.Exit as stop:
+        return stop.exit_code
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr, flush=True)
+        if arguments is None:  # Python would wait for the threads that are still compiling
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("ROCOPT_TRACEBACK"):
+            raise
+        print(f"Error: {_explain(error)}", file=sys.stderr)
+        return getattr(error, "exit_code", 1)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"Warning: {_one_line(str(message))}", file=sys.stderr)
+
+
+def _explain(error: Exception) -> str:
+    """The error on one line, with the place in the user's own file if it arose there."""
+    if hasattr(error, "format_message"):
+        return _one_line(error.format_message())
+    text = str(error) if isinstance(error, _PLAIN_ERRORS) else f"{type(error).__name__}: {error}"
+    places = [
+        f"{Path(frame.f_code.co_filename).name}, line {line}: "
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__") == "rocopt_user_file"
+    ]
+    return "".join(places[-1:]) + _one_line(text)
+
+
+def _one_line(text: str) -> str:
+    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return text if len(text) <= _ERROR_LENGTH else f"{text[:_ERROR_LENGTH]}…"

@@ -1,0 +1,142 @@
+"""Arrays from the user's files: .npy, .npz, and tables of text."""
+
+import csv
+import math
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rocopt.cli.study_file import known_keys, read_text
+
+MAX_TEXT_BYTES = 200_000_000
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_NUMBER_LIKE = re.compile(r"[-+]?\.?\d\S*|#?n/?a|null|none|-", re.IGNORECASE)
+
+
+def read_arrays(path: Path, expected: Any = None) -> Any:
+    """The file's array, or for an .npz file of several, a dict of them.
+
+    `expected` has the shapes of a dataset. With it, columns become the entries of a dict or a
+    tuple, and a row of text may hold several axes.
+    """
+    if path.suffix.lower() in (".npy", ".npz"):
+        found = _read_numpy(path)
+    else:
+        names, table = _read_table(path, expected)
+        if not isinstance(expected, dict | tuple):
+            found = table.ravel() if 1 in table.shape else table
+        elif isinstance(expected, dict) and not names:
+            raise ValueError(f"{path} needs the column headings {', '.join(expected)}.")
+        else:
+            found = dict(zip(names or range(table.shape[1]), table.T, strict=True))
+    if isinstance(expected, dict) and isinstance(found, dict):
+        found = known_keys(found, expected)
+        return {name: _shaped(array, expected[name]) for name, array in found.items()}
+    if isinstance(expected, tuple) and isinstance(found, dict):
+        return tuple(found.values())
+    if isinstance(found, dict) and len(found) == 1:
+        (found,) = found.values()
+    return _shaped(found, expected)
+
+
+def _shaped(array: Any, expected: Any) -> Any:
+    """`array` in the expected shape, if that only adds axes of length 1 or splits its last."""
+    if not isinstance(array, np.ndarray) or not hasattr(expected, "shape"):
+        return array
+    shape = expected.shape
+    flattened = {(*shape[:i], math.prod(shape[i:])) for i in range(len(shape) + 1)}
+    squeezed = {tuple(n for n in option if n != 1) for option in flattened}
+    array = array.reshape(shape) if array.squeeze().shape in squeezed else array
+    whole = expected.dtype.kind in "iub" and array.dtype.kind == "f"
+    if whole and np.isfinite(array).all() and (array.astype(expected.dtype) == array).all():
+        return array.astype(expected.dtype)
+    return array
+
+
+def _read_numpy(path: Path) -> Any:
+    if not path.is_file():
+        raise ValueError(f"There is no file {path}.")
+    try:
+        with path.open("rb") as file:
+            found = np.load(file, allow_pickle=False)
+            return found if isinstance(found, np.ndarray) else dict(found)
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise ValueError(
+            f"{path} is not a complete NumPy file of plain arrays. Save it again with numpy.save."
+        ) from None
+
+
+def _read_table(path: Path, expected: Any) -> tuple[list[str], np.ndarray]:
+    """Headings, if any, and the numbers. Titles, blank rows and # comments are skipped."""
+    text = read_text(path, MAX_TEXT_BYTES).replace("−", "-")
+    every = enumerate(text.splitlines(), start=1)
+    lines = {n: kept for n, line in every if (kept := _uncommented(line)).strip(',;|"\t \xa0\x1a')}
+    separator = next((mark for mark in ";\t|," if mark in lines.get(max(lines or [0]), "")), None)
+    rows = {n: _cells(line, separator) for n, line in lines.items()}
+    first = next((n for n, row in rows.items() if _starts_the_data(row)), None)
+    if first is None:
+        raise ValueError(f"{path} holds no numbers.")
+    above = [row for n, row in rows.items() if n < first]
+    rows = {n: row for n, row in rows.items() if n >= first}
+    width = max(map(len, rows.values()))
+    names = above[-1] if above and len(above[-1]) == width else []
+    doubtful = separator == "," and width == 2 and not names and not _wants_pairs(expected)
+    if doubtful and len(rows) > 1 and all(_DECIMAL_COMMA.fullmatch(lines[n].strip()) for n in rows):
+        raise ValueError(
+            f"{path}: line {first} could hold a decimal comma, or two columns. Use decimal "
+            "points, or give the two columns headings."
+        )
+    padded = {n: row + [""] * (width - len(row)) for n, row in rows.items()}
+    used = [i for i in range(width) if any(row[i] for row in padded.values())]
+    if names and not names[0] and len(used) > 1:  # the row labels that pandas and R write
+        used = [i for i in used if i]
+    table = [[_number(row[i], n, path) for i in used] for n, row in padded.items()]
+    return [names[i] for i in used] if names else [], np.array(table)
+
+
+def _uncommented(line: str) -> str:
+    """A spreadsheet's #N/A is a value, and no comment."""
+    return re.split(r"#(?!N/A|DIV/0!|VALUE!|NUM!|REF!|NAME\?)", line, maxsplit=1)[0]
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        cells = line.split()
+    else:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    cells = [cell.strip().strip("\"'") for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _starts_the_data(row: list[str]) -> bool:
+    """A row with a mistyped number must be refused, so it cannot pass for a title."""
+    numeric = [
+        _NUMBER_LIKE.fullmatch(cell) or cell.lower() in ("nan", "inf", "-inf") for cell in row
+    ]
+    is_pandas_heading = row == ["", *map(str, range(len(row) - 1))]
+    filled = [bool(flag) for flag, cell in zip(numeric, row, strict=True) if cell]
+    return (
+        bool(filled) and not is_pandas_heading and 2 * sum(filled) >= len(filled) + (not filled[0])
+    )
+
+
+def _wants_pairs(expected: Any) -> bool:
+    return isinstance(expected, tuple) or math.prod(getattr(expected, "shape", ())[1:]) == 2
+
+
+def _number(cell: str, line: int, path: Path) -> float | complex:
+    place = f"{path}: line {line}"
+    if _THOUSANDS.fullmatch(cell):
+        raise ValueError(f"{place} has {cell!r}, which is ambiguous. Use decimal points.")
+    try:
+        text = cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+        return complex(text) if "j" in text else float(text)
+    except ValueError:
+        found = f"{cell!r}, which is not a number" if cell else "a value missing"
+        raise ValueError(f"{place} has {found}. Mend it, or start the line with #.") from None

@@ -1,0 +1,112 @@
+"""`rocopt detect`."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import rocopt
+from rocopt.cli import folders
+from rocopt.cli.analyses import panels
+from rocopt.cli.building import Builder, naming, parse_detector
+from rocopt.cli.data import read_arrays
+from rocopt.cli.study_file import StudyFile
+from rocopt.detectors import Detector, Statistic, load_detector
+from rocopt.detectors.detection import Detection
+from rocopt.kernels import tracing
+from rocopt.models import BaseModel
+from rocopt.report.exports import plain
+from rocopt.report.tables import printable
+
+OUTPUTS = "detection.json", "detection.png"
+
+
+def run(file: StudyFile, data: Path, detector_text: str | None, out: Path | None) -> None:
+    """Print what one dataset says, and with `out` write it too."""
+    if out is not None:
+        folders.refuse_taken(out := out.expanduser(), OUTPUTS)
+    builder = Builder(file.folder)
+    model = builder.model(file.model)
+    detector = None if detector_text is None else _detector(detector_text, file, builder)
+    expected = _simulated_shapes(model)
+    x = read_arrays(data.expanduser(), expected)
+    _check_data(x, expected, data, exact=detector is not None and detector.calibration is not None)
+    options: dict[str, Any] = file.model_dump(include={"seed", "sampler", "evaluations"})
+    found = rocopt.detect(model, x, detector=detector, **options)
+    rows = found.summary()
+    if not model.improper:
+        rows["log FBF01(0.5)"] = f"{found.log_fbf01(0.5):.4f} ± {found.log_fbf01_error(0.5):.2g}"
+    if bounds := file.analysis.evidence:
+        low, high = bounds[0], [*bounds, 1 / bounds[0]][1]
+        rows[f"BF01 against {low:g}, {high:g}"] = found.decision(low, high)
+    width = max(map(len, rows))
+    print("\n".join(printable(f"{label:<{width}}  {text}") for label, text in rows.items()))
+    if out is not None:
+        _write(found, out)
+        print(f"\nWrote in {out}: {', '.join(OUTPUTS)}")
+
+
+def _detector(text: str, file: StudyFile, builder: Builder) -> Detector:
+    with naming("--detector"):
+        path = Path(text).expanduser()
+        if "(" in text and not path.is_file():
+            return parse_detector(text)
+        if not path.is_file():
+            raise ValueError(f"there is no file {path}.")
+        detector = load_detector(path)
+        if not isinstance(detector, Statistic) or detector.supplied:
+            return detector
+        for listed in map(builder.detector, file.detectors or []):
+            if isinstance(listed, Statistic) and listed.label == detector.label:
+                return load_detector(path, listed.fn)
+        raise ValueError(f"the study file's detectors do not include {detector.label!r}.")
+
+
+def _simulated_shapes(model: BaseModel) -> Any:
+    """The shapes of the model's own datasets, or None if it cannot simulate."""
+    space = model.spaces[1]
+
+    def simulate(key: Any) -> Any:
+        given = {name: np.ones(shape) for name, shape in space.shapes.items()}
+        return model.draw_data(1, key, space.draw(key, given)[0])
+
+    with suppress(ValueError, NotImplementedError), tracing(model.runs_user_code):
+        return jax.eval_shape(simulate, jax.random.key(0))
+    return None
+
+
+def _check_data(x: Any, expected: Any, path: Path, exact: bool) -> None:
+    """A likelihood that sums over its data accepts any shape, so a stray column must stop here.
+
+    The first axis may have another length, unless a threshold was tuned for the model's own.
+    """
+    if expected is None:
+        return
+    first = 0 if exact else 1
+    found, wanted = (
+        jax.tree.map(lambda a: f"{a.ndim} {a.shape[first:]}", tree) for tree in (x, expected)
+    )
+    if found != wanted:
+        found, wanted = (jax.tree.map(lambda a: a.shape, tree) for tree in (x, expected))
+        raise ValueError(
+            f"{path} holds data of shape {found}, but the model's datasets have shape {wanted}. "
+            "Give one dataset, without other columns."
+        )
+
+
+def _write(found: Detection, folder: Path) -> None:
+    names = "log_bf01 log_bf01_error lr_sd log_glrt01 mean sd mle ess rhat divergences status"
+    content = {"plr": found.plr(), "plr_error": found.plr_error(), "interval": found.interval()}
+    for name in [*names.split(), "score", "detected", "p_value"]:
+        with suppress(ValueError):  # no Bayes factor, or no detector
+            content[name] = getattr(found, name)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / OUTPUTS[0]).write_text(json.dumps(plain(content), indent=1, allow_nan=False) + "\n")
+    figure, axes = panels(3)
+    plots = rocopt.plot.posterior, rocopt.plot.lr_histogram, rocopt.plot.lr_cdf
+    for draw, ax in zip(plots, axes, strict=True):
+        draw(found, ax=ax)
+    figure.savefig(folder / OUTPUTS[1])

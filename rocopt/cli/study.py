@@ -1,0 +1,169 @@
+"""`rocopt study` and `rocopt report`."""
+
+import copy
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+import rocopt
+from rocopt.cli import folders
+from rocopt.cli.analyses import check_analysis
+from rocopt.cli.building import Builder, naming, split
+from rocopt.cli.kinds import EXOPLANET_SIGNAL
+from rocopt.cli.outputs import publish
+from rocopt.cli.study_file import Analysis, StudyFile, checked
+from rocopt.detectors import BayesFactor, Detector
+from rocopt.models import BaseModel, Exoplanet
+from rocopt.studies import cluster
+from rocopt.studies.design import default_detectors
+from rocopt.studies.planning import plan_study
+from rocopt.studies.sweep import sweep
+
+_AS_GIVEN = {"draws", "seed", "sampler", "evaluations", "min_pfa", "batch_size"}
+
+
+def run(file: StudyFile) -> None:
+    """Check all of the file, run it, and publish the results."""
+    builder = Builder(file.folder)
+    model_at = _swept_model(file, builder)
+    model = builder.model(file.model) if model_at is None else model_at(file.sweep.values[0])  # type: ignore[union-attr, index]
+    settings = _settings(file, builder, model)
+    analysis = _with_given_thresholds(file, settings["detectors"])
+    check_analysis(analysis, settings["detectors"])
+    pfas = analysis.pfas or [file.min_pfa or 0.1]
+    datasets = file.datasets[0], file.datasets[-1]
+    if file.plan is not None:
+        plan = plan_study(model, pfa=min(pfas), half_width=file.plan.half_width, **settings)
+        print(f"For PD within ±{file.plan.half_width:g} at PFA {min(pfas):g}: {plan}")
+        if not file.plan.run:
+            return
+        datasets = plan.datasets, plan.datasets
+    job: Callable[..., Any] = partial(rocopt.run_study, model)
+    if (points := file.sweep) is not None:
+        job = partial(sweep, model_at or model, pfa=pfas[0], values=points.values)
+        job = partial(job, name=points.name or points.setting)
+        if points.signals is not None:
+            del settings["signal"]
+            settings["signals"] = [builder.value(s, "sweep.signals") for s in points.signals]
+    with ExitStack() as stack:
+        if file.scheduler is not None:
+            settings["executor"] = stack.enter_context(cluster.connect(file.scheduler))
+        result, folder = _run_saved(partial(job, datasets=datasets, **settings), file, analysis)
+    if folders.holds_more(folder, result):
+        publish(result, analysis, None)
+        print(f"\nThe files in {folder} are from more datasets than this, so they were kept.")
+    else:
+        publish(result, analysis, folder)
+
+
+def report_saved(folder: Path, pfas: list[float] | None, out: Path | None) -> None:
+    """Publish what `folder` holds, with the analysis that its study asked for."""
+    folder = folder.expanduser()
+    result = rocopt.load(folder)
+    digest, analysis = folders.read_request(folder)
+    if pfas:
+        analysis = checked(Analysis, analysis.model_dump() | {"pfas": pfas}, "--pfa: ")
+    if out is not None:
+        out = out.expanduser()
+        folders.refuse_taken(out, folders.OUTPUTS)
+    elif not pfas:
+        folders.refuse_foreign(folder)
+        folders.write_request(out := folder, digest, analysis)
+    publish(result, analysis, out)
+
+
+def _settings(file: StudyFile, builder: Builder, model: BaseModel) -> dict[str, Any]:
+    """The arguments of `run_study` that decide what is computed."""
+    settings = file.model_dump(include=_AS_GIVEN)
+    for key in "truth", "family":
+        if (table := getattr(file, key)) is not None:
+            settings[key] = builder.model(table, key)
+    for key in "signal", "null_signal":
+        given = getattr(file, key)
+        settings[key] = None if str(given).lower() == "prior" else builder.value(given, key)
+    kind = split(file.model if file.truth is None else file.truth, "kind")[0]
+    if file.signal is None and str(kind or "exoplanet").lower() == "exoplanet":
+        settings["signal"] = EXOPLANET_SIGNAL
+    if file.detectors is not None:
+        with naming("detectors"):
+            return settings | {"detectors": [builder.detector(text) for text in file.detectors]}
+    papers = [BayesFactor(estimator="chain")] * (isinstance(model, Exoplanet) and file.draws > 0)
+    return settings | {"detectors": [*default_detectors(model), *papers * (not model.improper)]}
+
+
+def _with_given_thresholds(file: StudyFile, detectors: list[Detector]) -> Analysis:
+    """The file's analysis, which also measures each detector that it lists with a threshold."""
+    rates = [
+        f"Statistic({d.scorer.name!r}, threshold={d.threshold!r})" if ".py" in text else text
+        for text, d in zip(file.detectors or [], detectors, strict=False)
+        if d.threshold is not None and file.sweep is None
+    ]
+    return file.analysis.model_copy(update={"rates": [*file.analysis.rates, *rates]})
+
+
+def _swept_model(file: StudyFile, builder: Builder) -> Callable[[Any], BaseModel] | None:
+    """The model as a function of the swept setting, such as "frames" or "prior.scale"."""
+    if file.sweep is None or file.sweep.setting is None:
+        return None
+    if not file.sweep.values:
+        raise ValueError("sweep.values is empty.")
+    *parents, last = file.sweep.setting.removeprefix("model.").split(".")
+
+    def model_at(value: Any) -> BaseModel:
+        table = inner = copy.deepcopy(file.model)
+        for key in parents:
+            if not isinstance(inner := inner.get(key), dict):  # type: ignore[assignment]
+                raise ValueError(f"sweep.setting: write out {key} under [model], to sweep {last}.")
+        inner[last] = value
+        return builder.model(table, f"model, with {last} = {value}")
+
+    return model_at
+
+
+def _run_saved(job: Callable[..., Any], file: StudyFile, analysis: Analysis) -> tuple[Any, Path]:
+    """The job's result, and the folder that took it: the one given, or else the first that fits."""
+    *earlier, last = [Path(file.out).expanduser()] if file.out else folders.defaults(file.digest)
+    for folder in [*earlier, last]:
+        folders.refuse_foreign(folder)
+        try:
+            with _progress(
+                folder, partial(folders.write_request, folder, file.digest, analysis)
+            ) as show:
+                return job(out=folder, progress=show), folder
+        except ValueError as error:
+            if folder == last or "differs from this one" not in str(error):
+                raise
+    raise AssertionError
+
+
+@contextmanager
+def _progress(folder: Path, claim: Callable[[], None]) -> Iterator[Callable[[int, int], None]]:
+    """A function that shows progress. Its first call means that `folder` has accepted the run."""
+    console = Console(stderr=True)
+    columns = "Datasets", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    tenths = 0
+
+    def show(done: int, total: int) -> None:
+        nonlocal tenths
+        if not bar.tasks:
+            claim()
+            saved = f"{done:,} of {total:,} datasets are already saved"
+            print(
+                f"Resuming in {folder}: {saved}." if done else f"Saving in {folder}.",
+                file=sys.stderr,
+            )
+            bar.add_task("", total=total, completed=done)
+        elif not console.is_terminal and 10 * done // total > tenths:  # a log gets a few lines
+            print(f"{done:,} of {total:,} datasets", file=sys.stderr)
+        tenths = 10 * done // total
+        bar.update(bar.task_ids[0], completed=done)
+
+    with bar:
+        yield show

@@ -1,0 +1,225 @@
+"""The study file's keys and their types. Reading it needs no JAX, so mistakes show at once."""
+
+import difflib
+import hashlib
+import json
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+
+MAX_BYTES = 50_000_000
+
+
+def known(name: str, choices: Collection[str], what: str = "key") -> str:
+    """The choice that `name` spells, in any case. Otherwise the error suggests one."""
+    folded = {_folded(choice): choice for choice in choices}
+    if name in choices:
+        return name
+    if _folded(name) in folded:
+        return folded[_folded(name)]
+    close = difflib.get_close_matches(_folded(name), folded, 1)
+    hint = f"Did you mean {folded[close[0]]!r}?" if close else f"Use one of: {', '.join(choices)}."
+    if what == "key" and name in StudyFile.model_fields:
+        hint = "It belongs at the top of the file, above the first [table]."
+    elif what == "key" and name in Analysis.model_fields:
+        hint = "It belongs under [analysis]."
+    raise ValueError(f"unknown {what} {name!r}. {hint}")
+
+
+def known_keys(table: Mapping[str, Any], choices: Collection[str]) -> dict[str, Any]:
+    """`table`, with each key spelt as among the `choices`."""
+    spelt: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := known(key, choices)) in spelt:
+            raise ValueError(f"{name} is given twice.")
+        spelt[name] = value
+    return spelt
+
+
+def _folded(name: str) -> str:
+    return name.strip().lower().replace("-", "").replace("_", "").replace(" ", "")
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_pairs(value: Any) -> Any:
+    return [value] if isinstance(value, list) and value and isinstance(value[0], str) else value
+
+
+Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
+Count = Annotated[Whole, Field(ge=1)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+#: A list, or its single entry.
+Listed = BeforeValidator(_as_list)
+Pair = Field(min_length=2, max_length=2)
+
+
+class Section(pydantic.BaseModel):
+    """A table of the file. Its fields are its keys."""
+
+    model_config = pydantic.ConfigDict(strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelt(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            raise ValueError(f"it must be a [table] of keys, got {table!r}.")
+        return known_keys(table, cls.model_fields)
+
+
+class Analysis(Section):
+    """What to ask of the scores. Changing it computes no dataset again."""
+
+    pfas: Annotated[list[Probability], Listed, Field(min_length=1, max_length=100)] | None = None
+    confidence: Probability | None = None
+    level: Probability = 0.95
+    compare: Annotated[list[Annotated[list[str], Pair]], BeforeValidator(_as_pairs)] = []
+    rates: Annotated[list[str], Listed] = []
+    evidence: Annotated[list[Positive], Listed, Field(max_length=2)] = []
+    required_pd: Annotated[list[Probability], Listed] = []
+    export: Annotated[list[Annotated[Literal["csv", "netcdf", "detectors"], Lower]], Listed] = []
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.evidence and self.evidence[0] > (self.evidence[1:] or [1])[0]:
+            raise ValueError("evidence bounds BF01 from low to high, as in [0.1, 10].")
+        return self
+
+
+class Sweep(Section):
+    """Either `signals`, or a `setting` of the model with its `values`."""
+
+    signals: list[Any] | None = None
+    setting: str | None = None
+    values: list[int | float] | None = None
+    name: str | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.signals is None if self.setting is None else self.values is None:
+            raise ValueError("give signals, or a setting of the model and its values.")
+        return self
+
+
+class Plan(Section):
+    """The precision to size a study for, and whether to go on and run it."""
+
+    half_width: Probability = 0.01
+    run: bool = False
+
+
+class StudyFile(Section):
+    """The whole file. `cli.building` checks the keys of the three models."""
+
+    model: dict[str, Any] = {}
+    truth: dict[str, Any] | None = None
+    family: dict[str, Any] | None = None
+    signal: Any = None
+    null_signal: Any = None
+    detectors: Annotated[list[str], Listed, Field(min_length=1)] | None = None
+    datasets: Annotated[list[Count], Listed, Field(min_length=1, max_length=2)] = [4000]
+    draws: Whole = 1000
+    seed: Whole = 0
+    sampler: Annotated[Literal["auto", "slice", "nuts"], Lower] = "auto"
+    evaluations: Count | None = None
+    min_pfa: Probability | None = None
+    batch_size: Count | None = None
+    out: Annotated[str, Field(min_length=1)] | None = None
+    scheduler: str | None = None
+    analysis: Analysis = Analysis()
+    sweep: Sweep | None = None
+    plan: Plan | None = None
+    _folder: Path = PrivateAttr(Path())
+
+    @property
+    def folder(self) -> Path:
+        """Where the file's relative paths start."""
+        return self._folder
+
+    @property
+    def digest(self) -> str:
+        """The same for two files that differ at most in what a saved study can change."""
+        free = {"datasets", "out", "scheduler", "analysis", "plan"}
+        text = json.dumps(self.model_dump(exclude=free), sort_keys=True, default=str)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        asked = self.analysis
+        if self.sweep is None:
+            if asked.required_pd:
+                raise ValueError("required_pd needs a [sweep] to read it from.")
+            return self
+        if self.plan is not None:
+            raise ValueError("[plan] sizes a single study, so it cannot go with [sweep].")
+        if self.sweep.signals is not None and self.signal is not None:
+            raise ValueError("give signal or the sweep's signals, not both.")
+        single = [key for key in ("compare", "rates", "evidence") if getattr(asked, key)]
+        if single := single + [key for key in asked.export if key == "detectors"]:
+            raise ValueError(f"{single[0]} in [analysis] is for a single study, not a [sweep].")
+        return self
+
+
+def read_study_file(path: Path | None, **options: Any) -> StudyFile:
+    """The checked file, or the default study. The command's `options` win over the file's keys."""
+    folder = Path() if path is None else path.expanduser().parent
+    table = {} if path is None else _read_toml(path.expanduser())
+    settings = checked(StudyFile, table, f"{path}: ")
+    changes = {key: value for key, value in options.items() if value is not None}
+    if "out" in changes:
+        changes["out"] = str(changes["out"])
+    elif settings.out is not None:
+        changes["out"] = str(folder / Path(settings.out).expanduser())
+    settings = checked(StudyFile, known_keys(table, StudyFile.model_fields) | changes, "--")
+    settings._folder = folder
+    return settings
+
+
+def checked(section: Any, table: Any, prefix: str) -> Any:
+    """`table` as a `section`, or a ValueError that names the first fault."""
+    try:
+        return section.model_validate(table)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+    keys = ".".join(part for part in fault["loc"] if isinstance(part, str) and part != "int")
+    if fault["type"] == "value_error":
+        text = f"{keys}: " * bool(keys) + str(fault["ctx"]["error"])
+    else:
+        rule = fault["msg"].split(" ", 1)[1].replace(" after validation", "")
+        rule = rule.replace("valid integer", "whole number").replace("valid ", "")
+        text = f"{keys} {rule.replace('dictionary', '[table]')}, got {fault['input']!r}."
+    raise ValueError(prefix + text)
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    """A text file of the user's."""
+    if not path.exists() or path.is_dir():
+        raise ValueError(f"There is no file {path}.")
+    if path.stat().st_size > limit:
+        raise ValueError(f"{path} is over {limit // 10**6:,} MB. Keep large arrays in .npy files.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(
+            f"{path} is not valid TOML: {error}. Write key = value, with text in straight quotes, "
+            "numbers like 0.5 and paths with /."
+        ) from None

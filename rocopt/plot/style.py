@@ -1,0 +1,76 @@
+"""What the plots share. Nothing here touches Matplotlib's global settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from rocopt.detectors import Clairvoyant, Detector
+
+# Okabe and Ito's colours, which most colour-blind readers can tell apart.
+BLUE, RED, GREEN, PINK, ORANGE, SKY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+)
+GREY = "#777777"
+_COLOURS = BLUE, RED, ORANGE, GREEN, SKY, PINK, GREY, "#6A3D9A"
+_DASHES = "-", (0, (5, 1.5)), (0, (4, 1, 1, 1))
+
+
+def axes(ax: Axes | None) -> Axes:
+    """`ax`, or the axes of a new figure, with a light frame."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(6.0, 4.2), layout="constrained")[1]
+    elif not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one Matplotlib Axes, got {type(ax).__name__}.")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def grid(ax: Axes) -> None:
+    """Faint lines behind the data."""
+    ax.grid(color="0.92", linewidth=0.6)
+    ax.set_axisbelow(True)
+
+
+def literal(text: str) -> str:
+    """Text that Matplotlib draws as it stands: not as mathematics, nor hidden from a legend."""
+    text = text.replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def label(detector: Detector) -> str:
+    """A detector's name for a legend."""
+    return literal(detector.scorer.name).replace("(ζ0=", "(ζ₀=").replace("(p0=", "(p₀=")
+
+
+def line_styles(detectors: Sequence[Detector]) -> list[dict[str, Any]]:
+    """A colour and a dash for each detector, so that curves which coincide still show."""
+    styles: list[dict[str, Any]] = []
+    count = 0
+    for detector in detectors:
+        if isinstance(detector, Clairvoyant):
+            styles.append({"color": "black", "linestyle": ":"})
+        else:
+            styles.append({"color": _COLOURS[count % 8], "linestyle": _DASHES[count % 3]})
+            count += 1
+    return styles
+
+
+def legend(ax: Axes, loc: Any = "best", **options: Any) -> None:
+    """The legend, if anything has a label."""
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc=loc, **{"frameon": False, "fontsize": "small", **options})
+
+
+def listed(detectors: Any, default: Sequence[Detector]) -> Sequence[Detector]:
+    """One detector, several, or by default all of a result's."""
+    if detectors is None:
+        return default
+    return [detectors] if isinstance(detectors, Detector) else list(detectors)

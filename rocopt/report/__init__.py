@@ -1,0 +1,19 @@
+"""Tables and exports of studies and sweeps."""
+
+from rocopt.report.exports import curves, table, to_csv, to_json, to_xarray
+from rocopt.report.questions import comparisons, evidence_rates, fixed_rates
+from rocopt.report.sweeps import required_signal
+from rocopt.report.tables import Table
+
+__all__ = [
+    "Table",
+    "comparisons",
+    "curves",
+    "evidence_rates",
+    "fixed_rates",
+    "required_signal",
+    "table",
+    "to_csv",
+    "to_json",
+    "to_xarray",
+]
