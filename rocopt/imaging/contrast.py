@@ -1,0 +1,152 @@
+"""Thresholds by separation, and the flux that reaches them."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize, stats
+
+from rocopt.arguments import one_of, positive, probability
+from rocopt.imaging.injection import trial_rings
+from rocopt.imaging.maps import Search
+from rocopt.imaging.reduction import Products
+from rocopt.imaging.scores import one_blas_thread
+from rocopt.imaging.writing import refuse_to_replace, write_table
+
+FIVE_SIGMA = 2.87e-7
+FEWEST_POSITIONS = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ContrastCurve:
+    """At each separation, a share `completeness` of sources of `flux` has S/N above `threshold`.
+
+    Both rest on `positions` independent positions, and are NaN where those are too few.
+    """
+
+    separation: np.ndarray
+    flux: np.ndarray
+    threshold: np.ndarray
+    positions: np.ndarray
+    pfa: float
+    per: str
+    completeness: float
+    star_flux: float | None
+
+    @property
+    def contrast(self) -> np.ndarray:
+        """`flux` over `star_flux`; without one, the PSF as given is taken to be the star."""
+        return self.flux / (self.star_flux or 1.0)
+
+    @property
+    def label(self) -> str:
+        """What the curve promises."""
+        return f"{100 * self.completeness:g}% completeness at PFA {self.pfa:.3g} per {self.per}"
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the curve as CSV."""
+        if not overwrite:
+            refuse_to_replace([Path(path)])
+        columns = ["separation", "positions", "threshold", "flux", "contrast"]
+        settings = {"pfa": self.pfa, "per": self.per, "completeness": self.completeness}
+        rows = zip(*(getattr(self, name) for name in columns), strict=True)
+        write_table(Path(path), [*columns, *settings], ([*row, *settings.values()] for row in rows))
+
+    def __repr__(self) -> str:
+        lines = [self.label, "separation  independent positions  S/N threshold       flux"]
+        rows = zip(self.separation, self.positions, self.threshold, self.flux, strict=True)
+        lines += ["{:10.1f} {:22d} {:14.2f} {:10.4g}".format(*row) for row in rows]
+        lines.append("Thresholds extrapolate from these positions, taking their S/N as Gaussian.")
+        if np.isnan(self.flux).any():
+            lines.append("nan: too few positions for this completeness.")
+        return "\n".join(lines)
+
+
+@one_blas_thread
+def contrast_curve(
+    found: Search,
+    pfa: float = FIVE_SIGMA,
+    completeness: float = 0.5,
+    *,
+    per: str = "position",
+    separations: ArrayLike | None = None,
+    star_flux: float | None = None,
+) -> ContrastCurve:
+    """The faintest flux that is detected, by injection at positions one FWHM apart on rings.
+
+    Args:
+        found: From `search`. Its strong sources are subtracted, and their surroundings skipped.
+        pfa: The probability of a false alarm; by default that of a Gaussian 5σ.
+        completeness: The share of injected sources that must pass the threshold.
+        per: "position", or "field" for any false alarm in the whole search. The latter divides
+            `pfa` among the searched pixels, which errs on the safe side.
+        separations: Of the rings, in pixels; by default one FWHM apart across the searched radii.
+        star_flux: The star's flux, as a multiple of the PSF as given.
+    """
+    pfa, completeness, per, star_flux = checked_settings(pfa, completeness, per, star_flux)
+    rings = trial_rings(found, separations)
+    local_pfa = pfa / found.covered.sum() if per == "field" else pfa
+    threshold, flux = np.array([_ring(found, x, y, local_pfa, completeness) for _, x, y in rings]).T
+    separation, positions = (
+        np.array([r for r, _, _ in rings]),
+        np.array([x.size for _, x, _ in rings]),
+    )
+    return ContrastCurve(separation, flux, threshold, positions, pfa, per, completeness, star_flux)
+
+
+def checked_settings(
+    pfa: float, completeness: float, per: str, star_flux: float | None
+) -> tuple[float, float, str, float | None]:
+    """The settings of `contrast_curve`, which a caller can so check before a long search."""
+    return (
+        probability("pfa", pfa),
+        probability("completeness", completeness),
+        one_of("per", per, ("position", "field")),
+        None if star_flux is None else positive("star_flux", star_flux),
+    )
+
+
+def student_threshold(empty: np.ndarray, pfa: float) -> float:
+    """The value that a new Gaussian sample passes with probability `pfa`, from a few others."""
+    count = empty.size
+    spread = empty.std(ddof=1) * np.sqrt(1 + 1 / count)
+    return float(empty.mean() + stats.t.isf(pfa, count - 1) * spread)
+
+
+def _ring(
+    found: Search, x: np.ndarray, y: np.ndarray, pfa: float, completeness: float
+) -> tuple[float, float]:
+    if x.size < FEWEST_POSITIONS:
+        return np.nan, np.nan
+    field = found.residual
+
+    def products(x: float, y: float) -> Products:
+        patch = field.cells.patch(x, y)
+        assert patch is not None
+        return field.products(patch, x, y)
+
+    threshold = student_threshold(np.array([p.reduce().snr for p in map(products, x, y)]), pfa)
+    # Of n sorted fluxes, the k-th detects a share k / (n + 1) of new sources on average.
+    rank = completeness * (x.size + 1)
+    if not 1 <= rank <= x.size:
+        return threshold, np.nan
+    needed = np.sort([_flux_to_reach(each, threshold) for each in map(products, x, y)])
+    return threshold, float(np.interp(rank, np.arange(1, x.size + 1), needed))
+
+
+def _flux_to_reach(products: Products, threshold: float) -> float:
+    empty = products.reduce()
+    if empty.snr >= threshold:
+        return 0.0
+
+    def shortfall(flux: float) -> float:
+        return threshold - products.with_source(flux).reduce().snr
+
+    # S/N is nearly linear in flux, so the first bracket almost always holds.
+    guess = (threshold - empty.snr) / np.sqrt(empty.information.sum())
+    for high in guess * np.array([1.5, 10.0, 1000.0]):
+        if shortfall(high) < 0:
+            return optimize.brentq(shortfall, 0.0, high, xtol=1e-3 * guess)
+    return np.inf

@@ -1,0 +1,196 @@
+"""The search of a whole field."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from rocopt.arguments import positive, seed_number
+from rocopt.imaging.candidates import MAX_STRONG, Candidate, Source, find_candidates
+from rocopt.imaging.field import Field
+from rocopt.imaging.noise import StationaryNoise
+from rocopt.imaging.observation import Observation, load, pair
+from rocopt.imaging.reading import Input
+from rocopt.imaging.scores import Arrays, Scorer, Scores, blank, chunk_size, one_blas_thread
+from rocopt.imaging.writing import FILES, refuse_to_replace, write_search
+from rocopt.studies.collect import Progress, Task, collect
+from rocopt.studies.matching import digest
+from rocopt.studies.store import folder_path, read_manifest
+
+SHOWN = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Search(Scores):
+    """Maps indexed [y, x] for rotation angle 0, and the candidates in them, strongest first."""
+
+    candidates: tuple[Candidate, ...]
+    subtracted: tuple[Source, ...]
+    radii: tuple[float, float]
+    field: Field
+    scorer: Scorer
+
+    @cached_property
+    def residual(self) -> Field:
+        """The field without its strong sources."""
+        return self.field.without(self.subtracted)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write candidates.csv, and each map as FITS."""
+        write_search(self, folder, overwrite)
+
+    def __repr__(self) -> str:
+        inner, outer = self.radii
+        skipped = _ring(self.field.observation, self.radii).sum() - self.covered.sum()
+        lines = [
+            str(self.field.observation),
+            f"Searched {self.covered.sum():,} positions, {inner:g} to {outer:g} px from the star."
+            + (f" {skipped:,} more lie mostly on missing pixels." if skipped else "")
+            + (f" The fit failed at {self.failed.sum():,}." if self.failed.any() else ""),
+            f"Candidates with BF < {self.scorer.zeta:g}: {len(self.candidates)}."
+            + (f" The strongest {SHOWN}:" if len(self.candidates) > SHOWN else ""),
+        ]
+        if self.candidates:
+            lines.append("      x       y  separation   theta   log BF01    PLR     S/N  flux")
+        lines += [
+            f"{c.x:7.2f} {c.y:7.2f} {c.separation:11.2f} {c.theta:7.1f} {c.log_bf01:10.1f} "
+            f"{c.plr:6.3f} {c.snr:7.1f}  {c.flux:.4g} ± {c.flux_sd:.3g}"
+            for c in self.candidates[:SHOWN]
+        ]
+        if len(self.subtracted) == MAX_STRONG:
+            lines.append(
+                f"Only {MAX_STRONG} strong sources were subtracted; others may be listed with "
+                "their side lobes. Check the centre and the angles, or search narrower radii."
+            )
+        return "\n".join(lines)
+
+
+@one_blas_thread
+def search(
+    cube: Input,
+    angles: Input,
+    psf: Input,
+    center: Sequence[float] | None = None,
+    radii: Sequence[float] | None = None,
+    flux_prior: dist.Distribution | None = None,
+    *,
+    reverse: bool = False,
+    psf_center: Sequence[float] | None = None,
+    fwhm: float | None = None,
+    noise: StationaryNoise | None = None,
+    tie_channels: bool | None = None,
+    zeta: float = 0.1,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Search:
+    """Test every pixel between two radii for a point source.
+
+    `load` describes the data and geometry, and `Field` the priors.
+
+    Args:
+        radii: The least and greatest separation in pixels; by default from one FWHM to one FWHM
+            short of the frame's nearest edge.
+        zeta: The PLR is P(LR ≤ zeta | data), and candidates have BF < zeta.
+        seed: Of the importance samples.
+        out: A folder for what `Search.save` writes, and for the positions as they are scored, so
+            that a stopped search resumes. One that holds other results is refused.
+        progress: A function to call with the number of positions scored, and their total.
+    """
+    scorer = Scorer(positive("zeta", zeta), seed_number(seed))
+    folder = None if out is None else folder_path(out)
+    if folder and read_manifest(folder) is None:
+        refuse_to_replace(folder / name for name in FILES)
+    observation = load(
+        cube, angles, psf, center=center, reverse=reverse, psf_center=psf_center, fwhm=fwhm
+    )
+    radii = _checked_radii(radii, observation)
+    field = Field(observation, flux_prior=flux_prior, noise=noise, tie_channels=tie_channels)
+    maps = _maps(field, radii, scorer, folder, progress)
+    candidates, strong = find_candidates(field, maps["log_bf01"], maps["snr"], scorer)
+    found = Search(
+        **maps,
+        candidates=candidates,
+        subtracted=tuple(strong),
+        radii=radii,
+        field=field,
+        scorer=scorer,
+    )
+    if folder and not (folder / "candidates.csv").exists():  # the last file to be written
+        found.save(folder, overwrite=True)
+    return found
+
+
+def _maps(
+    field: Field,
+    radii: tuple[float, float],
+    scorer: Scorer,
+    folder: Path | None,
+    progress: Progress | None,
+) -> Arrays:
+    y, x = np.nonzero(_ring(field.observation, radii))
+    outwards = np.argsort(field.observation.polar(x, y)[0], kind="stable")
+    x, y = x[outwards], y[outwards]
+    if not any(map(field.cells.patch, x, y)):
+        raise ValueError(f"radii {radii} hold no position whose track lies on usable pixels.")
+
+    def work(padded: np.ndarray) -> Arrays:
+        indices = np.unique(padded)
+        return scorer(field, x[indices], y[indices])
+
+    scores = collect(
+        {"positions": Task(work, x.size, chunk_size(field))},
+        out=folder,
+        manifest=folder and _manifest(field, radii, scorer),
+        progress=progress,
+    )
+    maps = blank(field, field.observation.usable.shape)
+    for name, values in scores["positions"].items():
+        maps[name][y, x] = values
+    return maps
+
+
+def _manifest(field: Field, radii: tuple[float, float], scorer: Scorer) -> dict[str, Any]:
+    """All that the maps depend on."""
+    observation, prior = field.observation, field.flux_prior
+    return {
+        "kind": "search",
+        "cube": digest(observation.cube),
+        "angles": digest(observation.angles),
+        "psf": digest(observation.psf.stamps),
+        "psf_center": observation.psf.centers.round(6).tolist(),
+        "center": observation.center,
+        "fwhm": round(observation.fwhm, 6),
+        "radii": radii,
+        "flux_prior": prior and [type(prior).__name__, *map(digest, jax.tree.leaves(prior))],
+        "noise": repr(field.noise.fixed),
+        "fluxes": len(field.spectra),
+        "zeta": scorer.zeta,
+        "seed": scorer.seed,
+    }
+
+
+def _checked_radii(radii: Sequence[float] | None, observation: Observation) -> tuple[float, float]:
+    if radii is None:
+        (x, y), (height, width) = observation.center, observation.usable.shape
+        edge = min(x, y, width - 1 - x, height - 1 - y)
+        inner, outer = round(observation.fwhm), round(edge - observation.fwhm)
+        if outer < inner:
+            raise ValueError("The star is within 2 FWHM of the frame's edge: give radii.")
+        return float(inner), float(outer)
+    inner, outer = pair(radii, "radii")
+    if not 0 <= inner < outer:
+        raise ValueError(f"radii must be (min, max) in pixels, with 0 ≤ min < max; got {radii!r}.")
+    return inner, outer
+
+
+def _ring(observation: Observation, radii: tuple[float, float]) -> np.ndarray:
+    y, x = np.indices(observation.usable.shape)
+    separation, _ = observation.polar(x, y)
+    return (radii[0] <= separation) & (separation <= radii[1])

@@ -1,0 +1,129 @@
+"""Detection statistics and flux estimates at a list of positions."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from rocopt.detectors.detect import detect_many
+from rocopt.imaging.field import Field
+from rocopt.imaging.reduction import Reduction, log_glrt2
+from rocopt.models.gram import Gram
+
+CHUNK_BYTES = 2**25
+EVALUATIONS, LANES = 512, 16
+Arrays = dict[str, np.ndarray]
+
+# On matrices this small, BLAS threads cost far more than they save.
+one_blas_thread = threadpool_limits.wrap(limits=1, user_api="blas")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """One value per position, NaN where it is not `covered` or its fit `failed`."""
+
+    log_bf01: np.ndarray
+    log_bf01_error: np.ndarray
+    plr: np.ndarray  # P(LR ≤ zeta | data)
+    log_glrt2: np.ndarray
+    snr: np.ndarray  # signed, for a source with the same flux in every channel
+    flux: np.ndarray  # the posterior mean, averaged over channels
+    flux_sd: np.ndarray
+    channel_flux: np.ndarray  # with a last axis of channels
+    channel_flux_sd: np.ndarray
+    covered: np.ndarray
+    failed: np.ndarray
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """How positions are scored. `zeta` is the PLR's threshold on the likelihood ratio.
+
+    With `promising_only`, positions that cannot have BF < zeta are left out as if not covered.
+    """
+
+    zeta: float
+    seed: int
+    promising_only: bool = False
+
+    def __call__(
+        self, field: Field, x: np.ndarray, y: np.ndarray, added: ArrayLike = 0.0
+    ) -> Arrays:
+        """The fields of `Scores`. Each position has, alone, a source of flux `added` put in."""
+        added = np.broadcast_to(added, x.shape)
+        size = chunk_size(field)
+        parts = [slice(start, start + size) for start in range(0, max(x.size, 1), size)]
+        return joined(self.chunk(field, x[part], y[part], added[part]) for part in parts)
+
+    def chunk(self, field: Field, x: np.ndarray, y: np.ndarray, added: np.ndarray) -> Arrays:
+        """The same, for positions few enough to hold in memory at once."""
+        arrays = blank(field, x.shape)
+        reductions = []
+        for index in range(x.size):
+            if patch := field.cells.patch(x[index], y[index]):
+                patch = patch.with_source(added[index]) if added[index] else patch
+                reduction = field.products(patch, x[index], y[index]).reduce()
+                if self.promising_only and reduction.least_log_lr01 >= np.log(self.zeta):
+                    continue
+                reductions.append(reduction)
+                arrays["covered"][index] = True
+                arrays["log_glrt2"][index] = log_glrt2(patch, field.spectra)
+        if reductions:
+            for name, values in self.posterior(field, reductions).items():
+                arrays[name][arrays["covered"]] = values
+        return arrays
+
+    def posterior(self, field: Field, reductions: list[Reduction]) -> Arrays:
+        """Run the engine, with each flux in the units of its prior so that one model serves all."""
+        noise = np.array([reduction.noise for reduction in reductions])
+        units = noise if field.flux_prior is None else np.ones_like(noise)
+        weights = np.insert(units, 0, 1.0, axis=1)
+        blocks = np.stack([reduction.blocks for reduction in reductions])
+        blocks *= weights[:, :, None, None, None] * weights[:, None, :, None, None]
+        grams = Gram(blocks, np.array([reduction.power for reduction in reductions]))
+        found = detect_many(
+            field.gram_model,
+            grams,
+            self.seed,
+            draws=0,
+            evaluations=EVALUATIONS,
+            glrt=False,
+            batch_size=min(LANES, chunk_size(field)),  # one width, so that it compiles once
+        )
+        mean, sd = found.mean * units, found.sd * units
+        # The channels' errors are taken to be correlated as they are in the likelihood.
+        covariance = np.linalg.inv([reduction.information for reduction in reductions])
+        variance = np.einsum("ni,nij,nj->n", sd / noise, covariance, sd / noise)
+        return {
+            "log_bf01": found.log_bf01,
+            "log_bf01_error": found.log_bf01_error,
+            "plr": found.plr(self.zeta),
+            "snr": np.array([reduction.snr for reduction in reductions]),
+            "flux": mean.mean(axis=1),
+            "flux_sd": np.sqrt(variance) / mean.shape[1],
+            "channel_flux": mean,
+            "channel_flux_sd": sd,
+            "failed": found.failed,
+        }
+
+
+def chunk_size(field: Field) -> int:
+    """How many positions' reduced matrices to hold in memory together: a power of 2."""
+    each = 8 * ((1 + len(field.spectra)) * len(field.observation.angles)) ** 2
+    return 2 ** int(np.clip(np.log2(CHUNK_BYTES / each), 0, 8))
+
+
+def blank(field: Field, shape: tuple[int, ...]) -> Arrays:
+    """The fields of `Scores` for positions that are not covered."""
+    arrays = {item.name: np.full(shape, np.nan) for item in fields(Scores)}
+    for name in ("channel_flux", "channel_flux_sd"):
+        arrays[name] = np.full((*shape, len(field.spectra)), np.nan)
+    return arrays | {"covered": np.zeros(shape, bool), "failed": np.zeros(shape, bool)}
+
+
+def joined(parts: Iterable[Mapping[str, np.ndarray]]) -> Arrays:
+    """Chunks end to end."""
+    parts = list(parts)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
