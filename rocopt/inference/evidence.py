@@ -5,6 +5,7 @@ and widened to where likelihood^b · prior should lie, and the prior's own fit. 
 independent Sobol scrambles gives an estimate, and their spread gives the standard error.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -112,24 +113,38 @@ class _Mixture:
 
     def draw(self, v: Array) -> Array:
         """Consecutive blocks of the Sobol set go to each part in turn."""
-        size, points, width = v.shape
-        v = v.reshape(size, self.blocks.sum(), -1, width)
+        counts = self.blocks * (v.shape[1] // self.blocks.sum())
+        near, far = jnp.split(v, [counts[:-1].sum()], 1)
         owner = np.repeat(np.arange(len(self.blocks) - 1), self.blocks[:-1])
-        skew, shift, scale = (x[:, owner, None] for x in (self.skew, self.shift, self.width))
-        near = shift + scale * Shape(skew).quantile(v[:, : len(owner)])[0]
-        far = Shape(self.prior.skew[:, None, None]).quantile(v[:, len(owner) :])[0]
-        u = jnp.concatenate([self.fit.place(near), self.prior.place(far)], 1)
-        return u.reshape(size, points, width)
+        near = near.reshape(len(v), len(owner), -1, v.shape[2])
+        skew, shift, width = jax.lax.optimization_barrier(
+            [x[:, owner, None] for x in (self.skew, self.shift, self.width)]
+        )
+        z = (shift + width * Shape(skew).quantile(near)[0]).reshape(len(v), -1, v.shape[2])
+        far = Shape(self.prior.skew[:, None]).quantile(far)[0]
+        return jnp.concatenate([self.fit.place(z), self.prior.place(far)], 1)
 
     def log_density(self, u: Array) -> Array:
-        z = self.fit.standardise(u)[:, None]
-        scaled = (z - self.shift[:, :, None]) / self.width[:, :, None]
-        near = Shape(self.skew[:, :, None]).log_density(scaled)
-        near -= (lanes.total(jnp.log(self.width)) + self.fit.log_volume)[:, None]
+        z = jax.lax.optimization_barrier(self.fit.standardise(u))
+
+        def near(part: list[Array]) -> Array:
+            skew, shift, width = part
+            density = Shape(skew).log_density((z - shift) * (1 / width))
+            return density - lanes.total(jnp.log(width))
+
+        parts = [jnp.moveaxis(x, 1, 0)[:, :, None] for x in (self.skew, self.shift, self.width)]
         far = Shape(self.prior.skew[:, None]).log_density(self.prior.standardise(u))
-        parts = jnp.concatenate([near, (far - self.prior.log_volume)[None]])
-        shares = jnp.log(jnp.asarray(self.blocks / self.blocks.sum(), parts.dtype))
-        return logsumexp(parts + shares[:, None, None], 0)
+        far += (self.fit.log_volume - self.prior.log_volume).astype(z.dtype)
+        densities = jax.lax.optimization_barrier(
+            jnp.concatenate([jax.lax.map(near, parts), far[None]])
+        )
+        # A logsumexp written out: XLA's reductions over a short first axis are many times slower.
+        top = functools.reduce(jnp.maximum, densities)
+        shares = (self.blocks / self.blocks.sum()).tolist()
+        mixed = sum(
+            share * jnp.exp(part - top) for share, part in zip(shares, densities, strict=True)
+        )
+        return top + jnp.log(mixed) - self.fit.log_volume
 
 
 @kernel

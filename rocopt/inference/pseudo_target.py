@@ -75,8 +75,8 @@ class Shape:
     def quantile(self, v: Array) -> tuple[Array, Array]:
         """z at the probabilities (1 + v)/2, and its log density."""
         g = jax.lax.optimization_barrier(math.sqrt(2) * jax.lax.erf_inv(v))
-        rise = jnp.exp(self.c * g + self.skew)
-        sinh = jax.lax.optimization_barrier((rise - 1 / rise) / 2)
+        rise = jax.lax.optimization_barrier(jnp.exp(self.c * g + self.skew))
+        sinh = (rise - 1 / rise) / 2
         return (sinh - self.mean) * self.unit, self._log_density(g, sinh)
 
     def cube(self, z: Array) -> Array:
@@ -93,7 +93,10 @@ class Shape:
         return (asinh - self.skew) / self.c
 
     def _log_density(self, g: Array, sinh: Array) -> Array:
-        return self.constant - lanes.total(g * g + jnp.log(1 + sinh * sinh)) / 2
+        squares = 1 + sinh * sinh
+        if len(g) <= 4:  # one logarithm will do, since it overflows only where there is no density
+            return self.constant - (lanes.total(g * g) + jnp.log(math.prod(squares))) / 2
+        return self.constant - lanes.total(g * g + jnp.log(squares)) / 2
 
 
 def _tail_weight(size: int) -> float:

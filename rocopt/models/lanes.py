@@ -79,7 +79,7 @@ def cholesky(matrix: Array) -> tuple[Array, Array]:
 def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
     """log det(I + Σ weights[k] · terms[k]), for symmetric terms of shape (k, n, n, lanes).
 
-    The result is NaN where rounding leaves a pivot that is not positive.
+    The result is not finite where rounding leaves a pivot that is not positive, or on overflow.
     """
     size, on_cpu = terms.shape[1], jax.default_backend() == "cpu"
 
@@ -91,11 +91,12 @@ def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
         # One at a time: this stays in cache, and several threads may do it at once.
         roots = jax.lax.map(_root_diagonal, matrices) if on_cpu else _root_diagonal(matrices)
         return 2 * jnp.log(roots).sum(1)
-    scalar = size <= _SCALAR_DETERMINANT and not on_cpu
-    pivots = (_scalar_pivots if scalar else _column_pivots)(entries, size)
-    pivots = [jnp.where(pivot > 0, pivot, jnp.nan) for pivot in pivots]
-    # Logarithms are dear, and a product of more than two pivots could overflow in float32.
-    return sum(jnp.log(math.prod(pivots[i : i + 2])) for i in range(0, size, 2))  # type: ignore[return-value]
+    if size <= _SCALAR_DETERMINANT:
+        # The barriers keep this one loop with few inputs, which the compiler can vectorise.
+        weights = list(jax.lax.optimization_barrier(jnp.stack(weights)))
+        pivots = [jnp.maximum(pivot, 0) for pivot in _scalar_pivots(entries, size)]
+        return jnp.log(jax.lax.optimization_barrier(math.prod(pivots)))
+    return sum(jnp.log(pivot) for pivot in _column_pivots(entries, size))
 
 
 def _root_diagonal(matrix: Array) -> Array:
@@ -103,7 +104,7 @@ def _root_diagonal(matrix: Array) -> Array:
 
 
 def _scalar_pivots(entries: Any, size: int) -> list[Array]:
-    """Elimination entry by entry, which XLA fuses into one GPU kernel."""
+    """Elimination entry by entry, which XLA fuses into one loop over the lanes."""
     a = {(i, j): entries(i, j) + (i == j) for i in range(size) for j in range(i + 1)}
     for k in range(size - 1):
         inverse = 1 / a[k, k]
