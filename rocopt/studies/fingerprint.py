@@ -88,7 +88,7 @@ def _normals(streams: np.ndarray, size: int) -> np.ndarray:
 @kernel
 def _points(space: Space, normals: Array) -> tuple[Any, Array]:
     """Parameters spread over the prior, and its log density there, with the lanes last."""
-    u = space.mean + jnp.sqrt(jnp.diag(space.covariance)) * normals.T
+    u = jnp.sqrt(jnp.diag(space.covariance)) * normals.T + space.mean
     return lanes_last(jax.vmap(space.constrain)(u))
 
 

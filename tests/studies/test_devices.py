@@ -1,0 +1,93 @@
+"""Several devices, and the sizes and precision that a GPU would get."""
+
+import json
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+import rocopt
+from rocopt.inference import batches
+from rocopt.inference.posterior import Plan
+from rocopt.kernels import kernel, to_host
+from rocopt.studies.collect import Task, collect
+from tests.studies.long_runs import SMALL, assert_same, output_of, python
+
+MODEL = rocopt.models.GaussianMean(4)
+
+
+def run(datasets, **options):
+    return rocopt.run_study(MODEL, 0.5, datasets, batch_size=64, **SMALL, **options)
+
+
+def test_four_devices_take_whole_chunks_and_give_the_study_of_one(tmp_path):
+    child = python(
+        """
+import json, sys, threading
+from rocopt.studies.design import Design
+from tests.studies.test_devices import run
+together, used, draw = threading.Barrier(4), [], Design.draw
+def watched(design, h, streams):
+    drawn = draw(design, h, streams)
+    used.append([[device.id for device in drawn[0].devices()], len(drawn[0])])
+    if len(used) <= 4:
+        together.wait(120)
+    return drawn
+Design.draw = watched
+for datasets in 300, 1, 7:
+    run(datasets, out=f"{sys.argv[1]}/{datasets}")
+print(json.dumps(used))
+""",
+        tmp_path,
+        JAX_PLATFORMS="cpu",
+        JAX_NUM_CPU_DEVICES="4",
+    )
+    used = json.loads(output_of(child))
+    assert {(*ids, rows) for ids, rows in used} == {(device, 64) for device in range(4)}
+    with jax.default_device(jax.devices("cpu")[0]):
+        for datasets in 300, 1, 7:
+            study = rocopt.load(tmp_path / str(datasets))
+            assert study.datasets == (datasets, datasets)
+            assert_same(study, run(datasets))
+
+
+def test_matrix_products_keep_full_precision_in_worker_threads():
+    programs = []
+
+    @kernel
+    def product(a, b):
+        programs.append(str(jax.make_jaxpr(lambda a, b: a @ b)(a, b)))
+        return a @ b
+
+    def work(indices):
+        matrix = np.full((256, 256), 1 + 2**-12, np.float32)
+        return {"product": to_host(product(matrix, np.ones_like(matrix)))}
+
+    with jax.default_matmul_precision("bfloat16"):
+        rows = collect({"a": Task(work, 512, 256)})["a"]
+    assert (rows["product"] == 256.0625).all()
+    # A CPU is exact whatever it is asked, so check what a GPU would be asked.
+    assert all("Precision.HIGHEST" in program for program in programs)
+
+
+def test_the_width_follows_a_gpus_memory_and_the_models_size(monkeypatch):
+    def on_gpu(gigabytes):
+        gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes << 30})
+        monkeypatch.setattr(batches, "current_device", lambda: gpu)
+        monkeypatch.setattr(batches, "workers", lambda: [gpu, gpu])
+
+    def width(samples):
+        model, x = rocopt.models.GaussianMean(samples), jax.ShapeDtypeStruct((samples,), "float64")
+        chosen = batches.batch_width(model, x, plan)
+        batches.check_fit(model, x, plan, chosen)
+        with pytest.raises(ValueError, match="this GPU has"):
+            batches.check_fit(model, x, plan, 8 * chosen)
+        return chosen
+
+    plan = Plan(draws=1000, evaluations=2048)
+    on_gpu(4)
+    small = width(4)
+    assert width(10**6) < small / 32
+    on_gpu(16)
+    assert width(4) == 4 * small
