@@ -19,7 +19,8 @@ _HOMES = {
     "studies.store": "IncompleteRun",
     "studies.run": "run_study",
     "studies.planning": "plan_study",
-    "studies.sweep": "Sweep sweep",
+    "studies.sweep": "sweep",
+    "studies.sweep_result": "Sweep",
     "studies.study": "Study",
 }
 _MODULES = {name: home for home, names in _HOMES.items() for name in names.split()}

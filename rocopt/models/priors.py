@@ -74,6 +74,9 @@ class IndependentPrior(Prior):
         self.arrays = [leaves[i] for i in by_name]
         self.order = tuple(by_name.index(i) for i in range(len(leaves)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IndependentPrior, (self.pack(self.sites),)  # `layout` holds in this process only
+
     @property
     def sites(self) -> dict[str, dist.Distribution]:
         return self.layout.unflatten([self.arrays[i] for i in self.order])

@@ -22,7 +22,7 @@ from rocopt.studies.store import (
 )
 
 #: The function that opens each kind of run. It takes a `Saved`, and the keywords given to `load`.
-KINDS = {"study": "rocopt.studies.saved:open_study"}
+KINDS = {"study": "rocopt.studies.saved:open_study", "sweep": "rocopt.studies.sweep:open_sweep"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from rocopt.studies.cluster import on_workers
 from rocopt.studies.collect import Progress, collect, resumable, saved_width
 from rocopt.studies.design import Design
 from rocopt.studies.saved import manifest_of
-from rocopt.studies.setup import _dataset_shapes, dataset_counts, describe, make_design
+from rocopt.studies.setup import dataset_counts, dataset_shapes, describe, make_design
 from rocopt.studies.study import Study, tasks_of
 
 
@@ -97,7 +97,7 @@ def sized_design(
     plain = build(batch_size=width, min_pfa=None, family=None)
 
     def fitting_width(_: Any) -> int:
-        x = _dataset_shapes(plain.source, plain.truths)
+        x = dataset_shapes(plain.source, plain.truths)
         fitting = batch_width(plain.model, x, plain.plan, width)
         check_fit(plain.model, x, plain.plan, fitting)
         return fitting

@@ -56,7 +56,7 @@ def make_design(
         Truth(source.spaces[0], null_signal, "null_signal"),
         Truth(source.spaces[1], signal, "signal"),
     )
-    width = batch_width(model, _dataset_shapes(source, truths), plan, batch_size)
+    width = batch_width(model, dataset_shapes(source, truths), plan, batch_size)
     design = Design(model, source, truths, detectors, plan, seed, width)
     if min_pfa is None:
         return design
@@ -64,7 +64,7 @@ def make_design(
     return replace(design, mixture=choose_mixture(source, truths, families, min_pfa, width))
 
 
-def _dataset_shapes(source: BaseModel, truths: tuple[Truth, Truth]) -> Any:
+def dataset_shapes(source: BaseModel, truths: tuple[Truth, Truth]) -> Any:
     streams = np.zeros((2, 1), np.uint32)
     params = true_parameters.shapes(source, truths, streams, np.int64(0))
     under0, under1 = (simulate.shapes(source, params[h], streams, h=h) for h in (0, 1))

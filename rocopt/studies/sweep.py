@@ -1,126 +1,26 @@
 """`sweep`: PD against the signal's strength, or against any setting of the model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from rocopt.arguments import probability
-from rocopt.detectors import Clairvoyant, Detector
+from rocopt.detectors import Clairvoyant
 from rocopt.models import BaseModel
-from rocopt.roc import OperatingPoint
-from rocopt.studies.collect import Progress, Task, collect
+from rocopt.studies.collect import Progress, Task, collect, resumable
 from rocopt.studies.design import Design, Records
+from rocopt.studies.loading import Saved
+from rocopt.studies.run import sized_design
+from rocopt.studies.saved import manifest_of, open_study
 from rocopt.studies.setup import dataset_counts, describe, make_design
 from rocopt.studies.study import Study, tasks_of
+from rocopt.studies.sweep_result import Sweep
 from rocopt.studies.truth import Truth
 
 MAX_POINTS = 1000
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SweepCurve:
-    """One detector's held-out PD at each of a sweep's `values`, with a pointwise band."""
-
-    values: np.ndarray
-    pd: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    points: tuple[OperatingPoint, ...]
-
-    def __repr__(self) -> str:
-        rows = zip(self.values, self.pd, self.low, self.high, strict=True)
-        return "\n".join("{:>10.4g}  PD {:.4f} ({:.4f} to {:.4f})".format(*row) for row in rows)
-
-
-@dataclass(frozen=True)
-class Requirement:
-    """Where a sweep reaches a PD. An end of `interval` beyond the sweep is infinite."""
-
-    value: float
-    interval: tuple[float, float]
-
-    def __float__(self) -> float:
-        return self.value
-
-    def __str__(self) -> str:
-        return "{:.4g} ({:.4g} to {:.4g})".format(self.value, *self.interval)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Sweep:
-    """A study at each point of a sweep. They share their random numbers.
-
-    Attributes:
-        name: What `values` are, for an axis label.
-        values: One number a point: the setting, or the signal's strength.
-        studies: One study a point.
-        pfa: The PFA that the methods use by default.
-    """
-
-    name: str
-    values: np.ndarray
-    studies: tuple[Study, ...]
-    pfa: float
-
-    @cached_property
-    def detectors(self) -> tuple[Detector, ...]:
-        """The detectors that every point has."""
-        first, *rest = (study.detectors for study in self.studies)
-        return tuple(d for d in first if all(d in others for others in rest))
-
-    def curve(
-        self, detector: Detector, pfa: float | None = None, *, level: float = 0.95
-    ) -> SweepCurve:
-        """PD at each point. Parameters left open are optimised at each point anew."""
-        pfa = self.pfa if pfa is None else pfa
-        points = tuple(study.operating_point(detector, pfa, level=level) for study in self.studies)
-        pd, low, high = np.array([(point.pd, *point.pd_interval) for point in points]).T
-        return SweepCurve(self.values, pd, low, high, points)
-
-    def required_signal(
-        self, detector: Detector, pd: float = 0.9, pfa: float | None = None, *, level: float = 0.95
-    ) -> Requirement:
-        """The value at which PD reaches `pd`, and the values at which its band does.
-
-        Between points, PD is taken to be linear on the probit scale, as it is for a known signal
-        in Gaussian noise.
-        """
-        pd, curve = probability("pd", pd), self.curve(detector, pfa, level=level)
-        order = np.argsort(self.values)
-        if curve.pd[order[0]] > curve.pd[order[-1]]:
-            order = order[::-1]
-        floor = 0.5 / max(study.datasets[1] for study in self.studies)
-        value, *ends = (
-            _crossing(self.values[order], ndtri(np.clip(y[order], floor, 1 - floor)) - ndtri(pd))
-            for y in (curve.pd, curve.low, curve.high)
-        )
-        if not np.isfinite(value):
-            raise ValueError(
-                f"The PD of {detector.name} runs from {curve.pd[order[0]]:.3g} to "
-                f"{curve.pd[order[-1]]:.3g}, so it does not cross pd={pd:g}. Extend the sweep."
-            )
-        return Requirement(value, (min(ends), max(ends)))
-
-    def __repr__(self) -> str:
-        failed = sum(sum(study.diagnostics.failed) for study in self.studies)
-        return (
-            f"Sweep over {self.name}: {len(self.values)} points from {self.values.min():.4g} to "
-            f"{self.values.max():.4g}, at PFA {self.pfa:g}; {failed:,} failed datasets"
-        )
-
-
-def _crossing(x: np.ndarray, y: np.ndarray) -> float:
-    """Where y last rises through 0. Beyond an end of x, that is infinitely far."""
-    outward = np.copysign(np.inf, x[-1] - x[0])
-    below = np.flatnonzero(y < 0)
-    if not len(below) or below[-1] == len(x) - 1:
-        return float(outward if len(below) else -outward)
-    pair = slice(below[-1], below[-1] + 2)
-    return float(np.interp(0, y[pair], x[pair]))
 
 
 def sweep(
@@ -157,47 +57,104 @@ def sweep(
         )
     if signals is not None and "signal" in settings:
         raise ValueError("Give signals= or signal=, not both.")
-    one_model = isinstance(model, BaseModel)
-    if isinstance(model, BaseModel):
-        signals = _points("signals", signals)
-        designs = _signal_designs(model, signals, settings)
-        axis = _checked_values(_strengths(designs) if values is None else values, len(designs))
-    elif callable(model):
-        values = _points("values", values)
-        each = [settings.pop("signal", None)] * len(values) if signals is None else signals
-        axis = _checked_values(values, len(each))
-        designs = [make_design(model(v), s, **settings) for v, s in zip(values, each, strict=True)]
-    else:
+    shared = isinstance(model, BaseModel)
+    if not shared and not callable(model):
         raise TypeError(f"model must be a model, or a function that builds one; got {model!r}.")
+    sized = partial(
+        sized_design, batch_size=settings.pop("batch_size", None), out=out, executor=executor
+    )
+    with resumable(out):
+        if isinstance(model, BaseModel):
+            designs = _signal_designs(model, _points("signals", signals), settings, sized)
+            values = _strengths(designs) if values is None else values  # type: ignore[assignment]
+        else:
+            designs = _model_designs(model, _points("values", values), signals, settings, sized)
+        axis = _checked_values(values, len(designs))
+        name = name or ("signal" if shared else "setting")
+        tasks: dict[str, Task] = {}
+        for i, design in enumerate(designs):
+            tasks |= dict(
+                zip(_task_names(i, shared), tasks_of(design, counts).values(), strict=True)
+            )
+        about = {"name": name, "values": axis.tolist(), "pfa": pfa}
+        manifest = None if out is None else about | _manifest(designs)
+        records = collect(tasks, out=out, manifest=manifest, executor=executor, progress=progress)
 
-    tasks: dict[str, Task] = {}
-    for i, design in enumerate(designs):
-        own = tasks_of(design, counts)
-        tasks.setdefault("h0" if one_model else f"h0_{i}", own["h0"])
-        tasks[f"h1_{i}"] = own["h1"]
-    records = collect(tasks, out=out, executor=executor, progress=progress)
     studies = []
     for i, design in enumerate(designs):
-        h0, h1 = point_records(records, design.detectors, i)
-        studies.append(Study(describe(design), design.detectors, h0, h1, design))
+        h0, h1 = (records[task] for task in _task_names(i, shared))
+        study = Study(describe(design), design.detectors, h0, h1, design)
+        studies.append(_against_own_signal(study, i))
         studies[-1].diagnostics.warn()
-    return Sweep(name or ("signal" if one_model else "setting"), axis, tuple(studies), pfa)
+    return Sweep(name, axis, tuple(studies), pfa)
 
 
-def point_records(
-    records: Mapping[str, Records], detectors: tuple[Detector, ...], point: int
-) -> tuple[Records, Records]:
-    """One point's records. Points that share H0 datasets differ in its clairvoyant scores."""
-    h0 = dict(records.get("h0") or records[f"h0_{point}"])
+def open_sweep(saved: Saved) -> Sweep:
+    """The sweep in a folder. See `rocopt.load`."""
+    studies, about = [], saved.settings
+    for i in range(len(about["values"])):
+        names = dict(zip(("h0", "h1"), _task_names(i, "h0" in saved.rows), strict=True))
+        parts: dict[str, Any] = {
+            field: {side: getattr(saved, field)[task] for side, task in names.items()}
+            for field in ("rows", "indices", "planned")
+        }
+        settings = about[f"point {i}"] | {"rocopt_version": about["rocopt_version"]}
+        point = replace(saved, settings=settings, fingerprint=None, **parts)
+        studies.append(_against_own_signal(open_study(point), i))
+    return Sweep(about["name"], np.array(about["values"]), tuple(studies), about["pfa"])
+
+
+def _task_names(point: int, shared: bool) -> tuple[str, str]:
+    return "h0" if shared else f"h0_{point}", f"h1_{point}"
+
+
+def _manifest(designs: list[Design]) -> dict[str, Any]:
+    manifest: dict[str, Any] = {"kind": "sweep"}
+    whole: dict[str, Any] = {"probes": {}, "programs": {}}
+    for i, design in enumerate(designs):
+        point = manifest[f"point {i}"] = manifest_of(replace(design, rivals=()))
+        own = point.pop("fingerprint")
+        del point["kind"]
+        whole["environment"] = own["environment"]
+        for group in "probes", "programs":
+            whole[group] |= {f"{part} at point {i}": value for part, value in own[group].items()}
+    return manifest | {"fingerprint": whole}
+
+
+def _against_own_signal(study: Study, point: int) -> Study:
+    """Points that share their H0 datasets differ in the clairvoyant scores of those."""
+    h0: Records = dict(study.h0)
     if (rivals := h0.pop("rival_scores", None)) is not None:
-        h0[f"scores_{detectors.index(Clairvoyant())}"] = rivals[:, point : point + 1]
-    return h0, records[f"h1_{point}"]
+        h0[f"scores_{study.detectors.index(Clairvoyant())}"] = rivals[:, point : point + 1]
+    return replace(study, h0=h0)
 
 
-def _signal_designs(model: BaseModel, signals: list[Any], settings: dict[str, Any]) -> list[Design]:
-    first = make_design(model, signals[0], **settings)
+def _signal_designs(
+    model: BaseModel, signals: list[Any], settings: dict[str, Any], sized: Callable[..., Design]
+) -> list[Design]:
+    first = sized(partial(make_design, model, signals[0], **settings))
     rivals = tuple(Truth(first.source.spaces[1], signal, "signals") for signal in signals)
     return [replace(first, truths=(first.truths[0], truth), rivals=rivals) for truth in rivals]
+
+
+def _model_designs(
+    build: Callable[[Any], BaseModel],
+    values: list[Any],
+    signals: Any,
+    settings: dict[str, Any],
+    sized: Callable[..., Design],
+) -> list[Design]:
+    """One design a value, all at the batch width that suits the largest model."""
+    signals = [settings.pop("signal", None)] * len(values) if signals is None else signals
+    _checked_values(values, len(signals))
+    pairs = zip(values, signals, strict=True)
+    builders = [partial(make_design, build(value), signal, **settings) for value, signal in pairs]
+    designs = [sized(builder) for builder in builders]
+    width = min(design.width for design in designs)
+    return [
+        design if design.width == width else builder(batch_size=width)
+        for design, builder in zip(designs, builders, strict=True)
+    ]
 
 
 def _points(argument: str, points: Any) -> list[Any]:

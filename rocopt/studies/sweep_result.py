@@ -1,0 +1,114 @@
+"""A finished sweep: PD along it, and the point at which a PD is reached."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from rocopt.arguments import probability
+from rocopt.detectors import Detector
+from rocopt.roc import OperatingPoint
+from rocopt.studies.study import Study
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SweepCurve:
+    """One detector's held-out PD at each of a sweep's `values`, with a pointwise band."""
+
+    values: np.ndarray
+    pd: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    points: tuple[OperatingPoint, ...]
+
+    def __repr__(self) -> str:
+        rows = zip(self.values, self.pd, self.low, self.high, strict=True)
+        return "\n".join("{:>10.4g}  PD {:.4f} ({:.4f} to {:.4f})".format(*row) for row in rows)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """Where a sweep reaches a PD. An end of `interval` beyond the sweep is infinite."""
+
+    value: float
+    interval: tuple[float, float]
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        return "{:.4g} ({:.4g} to {:.4g})".format(self.value, *self.interval)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep:
+    """A study at each point of a sweep. They share their random numbers.
+
+    Attributes:
+        name: What `values` are, for an axis label.
+        values: One number a point: the setting, or the signal's strength.
+        studies: One study a point.
+        pfa: The PFA that the methods use by default.
+    """
+
+    name: str
+    values: np.ndarray
+    studies: tuple[Study, ...]
+    pfa: float
+
+    @cached_property
+    def detectors(self) -> tuple[Detector, ...]:
+        """The detectors that every point has."""
+        first, *rest = (study.detectors for study in self.studies)
+        return tuple(d for d in first if all(d in others for others in rest))
+
+    def curve(
+        self, detector: Detector, pfa: float | None = None, *, level: float = 0.95
+    ) -> SweepCurve:
+        """PD at each point. Parameters left open are optimised at each point anew."""
+        pfa = self.pfa if pfa is None else pfa
+        points = tuple(study.operating_point(detector, pfa, level=level) for study in self.studies)
+        pd, low, high = np.array([(point.pd, *point.pd_interval) for point in points]).T
+        return SweepCurve(self.values, pd, low, high, points)
+
+    def required_signal(
+        self, detector: Detector, pd: float = 0.9, pfa: float | None = None, *, level: float = 0.95
+    ) -> Requirement:
+        """The value at which PD reaches `pd`, and the values at which its band does.
+
+        Between points, PD is taken to be linear on the probit scale, as it is for a known signal
+        in Gaussian noise.
+        """
+        pd, curve = probability("pd", pd), self.curve(detector, pfa, level=level)
+        order = np.argsort(self.values)
+        if curve.pd[order[0]] > curve.pd[order[-1]]:
+            order = order[::-1]
+        floor = 0.5 / max(study.datasets[1] for study in self.studies)
+        value, *ends = (
+            _crossing(self.values[order], ndtri(np.clip(y[order], floor, 1 - floor)) - ndtri(pd))
+            for y in (curve.pd, curve.low, curve.high)
+        )
+        if not np.isfinite(value):
+            raise ValueError(
+                f"The PD of {detector.name} runs from {curve.pd[order[0]]:.3g} to "
+                f"{curve.pd[order[-1]]:.3g}, so it does not cross pd={pd:g}. Extend the sweep."
+            )
+        return Requirement(value, (min(ends), max(ends)))
+
+    def __repr__(self) -> str:
+        failed = sum(sum(study.diagnostics.failed) for study in self.studies)
+        return (
+            f"Sweep over {self.name}: {len(self.values)} points from {self.values.min():.4g} to "
+            f"{self.values.max():.4g}, at PFA {self.pfa:g}; {failed:,} failed datasets"
+        )
+
+
+def _crossing(x: np.ndarray, y: np.ndarray) -> float:
+    """Where y last rises through 0. Beyond an end of x, that is infinitely far."""
+    outward = np.copysign(np.inf, x[-1] - x[0])
+    below = np.flatnonzero(y < 0)
+    if not len(below) or below[-1] == len(x) - 1:
+        return float(outward if len(below) else -outward)
+    pair = slice(below[-1], below[-1] + 2)
+    return float(np.interp(0, y[pair], x[pair]))
