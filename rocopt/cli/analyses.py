@@ -15,7 +15,7 @@ from rocopt.cli.study_file import Analysis
 from rocopt.detectors import Detector
 from rocopt.report import Table
 from rocopt.studies.study import Study
-from rocopt.studies.sweep import Sweep
+from rocopt.studies.sweep_result import Sweep
 
 Result = Study | Sweep
 PANEL = 5.6, 4.2  # inches

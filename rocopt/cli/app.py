@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 from typer import Argument, Option
 
 import rocopt
+from rocopt.cli.image import image
 
 CACHE_BYTES = 500_000_000
 INTERRUPTED = 130
@@ -112,6 +113,9 @@ def report(
     from rocopt.cli.study import report_saved
 
     report_saved(folder, pfa, out)
+
+
+app.command()(image)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -14,7 +14,8 @@ from rocopt.cli.study_file import known_keys, read_text
 MAX_TEXT_BYTES = 200_000_000
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_NUMBER_LIKE = re.compile(r"[-+]?\.?\d\S*|#?n/?a|null|none|-", re.IGNORECASE)
+_NUMBER_START = re.compile(r"""[\s,;|"'(]*[-+]?\.?\d""")
+_NUMBER_LIKE = re.compile(r"\(?[-+]?\.?\d\S*|#?n/?a|null|none|-", re.IGNORECASE)
 
 
 def read_arrays(path: Path, expected: Any = None) -> Any:
@@ -75,7 +76,8 @@ def _read_table(path: Path, expected: Any) -> tuple[list[str], np.ndarray]:
     text = read_text(path, MAX_TEXT_BYTES).replace("−", "-")
     every = enumerate(text.splitlines(), start=1)
     lines = {n: kept for n, line in every if (kept := _uncommented(line)).strip(',;|"\t \xa0\x1a')}
-    separator = next((mark for mark in ";\t|," if mark in lines.get(max(lines or [0]), "")), None)
+    body = "".join(line for line in lines.values() if _NUMBER_START.match(line))
+    separator = next((mark for mark in ";\t|," if mark in body), None)
     rows = {n: _cells(line, separator) for n, line in lines.items()}
     first = next((n for n, row in rows.items() if _starts_the_data(row)), None)
     if first is None:

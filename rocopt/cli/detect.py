@@ -1,6 +1,7 @@
 """`rocopt detect`."""
 
 import json
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -85,16 +86,14 @@ def _check_data(x: Any, expected: Any, path: Path, exact: bool) -> None:
     """
     if expected is None:
         return
-    first = 0 if exact else 1
-    found, wanted = (
-        jax.tree.map(lambda a: f"{a.ndim} {a.shape[first:]}", tree) for tree in (x, expected)
-    )
-    if found != wanted:
-        found, wanted = (jax.tree.map(lambda a: a.shape, tree) for tree in (x, expected))
-        raise ValueError(
-            f"{path} holds data of shape {found}, but the model's datasets have shape {wanted}. "
-            "Give one dataset, without other columns."
-        )
+    found, wanted = (jax.tree.map(lambda a: str(a.shape), tree) for tree in (x, expected))
+    if found == wanted:
+        return
+    text = f"{path} holds data of shape {found}, but the model's datasets have shape {wanted}."
+    inner = [jax.tree.map(lambda a: f"{a.ndim} {a.shape[1:]}", tree) for tree in (x, expected)]
+    if exact or inner[0] != inner[1]:
+        raise ValueError(f"{text} Give one such dataset, without other columns.")
+    warnings.warn(text, stacklevel=1)
 
 
 def _write(found: Detection, folder: Path) -> None:

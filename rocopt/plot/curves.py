@@ -10,7 +10,7 @@ from rocopt.detectors import Detector
 from rocopt.plot import style
 from rocopt.roc import Curve, Roc, TooFewDatasets
 from rocopt.studies.study import Study
-from rocopt.studies.sweep import Sweep
+from rocopt.studies.sweep_result import Sweep
 
 PFA, PD = "Probability of false alarm", "Probability of detection"
 
@@ -54,7 +54,7 @@ def roc(
     ax.set(xscale="log" if log else "linear", xlim=(lowest if log else 0, 1), ylim=(0, 1.005))
     ax.set(xlabel=PFA, ylabel=PD)
     style.grid(ax)
-    style.legend(ax)
+    style.legend(ax, "best" if log else "lower right")
     return ax
 
 

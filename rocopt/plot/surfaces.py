@@ -45,18 +45,19 @@ def surface(
     top = max(logit(0.9999), *(heights[p.column] for p in points)) + 0.01 if is_plr else math.inf
     shown = heights <= top
     edges = _contours(study, detector, [point.target_pfa for point in points])
-    found = study.surface(detector, _thresholds(edges[:, shown]))
+    limits = _limits(edges[:, shown])
+    x, pd = _shading(study, detector, edges, limits, shown)
 
-    ax = style.axes(ax)
-    x, levels = found.thresholds * _DECADE, np.linspace(0, 1, 21)
-    shades = ax.contourf(x, heights[shown], found.pd[shown], levels, cmap=_SHADES)
+    ax, levels = style.axes(ax), np.linspace(0, 1, 21)
+    y = np.broadcast_to(heights[shown, None], x.shape)
+    shades = ax.contourf(x * _DECADE, y, pd, levels, cmap=_SHADES)
     ax.figure.colorbar(shades, ax=ax, label="Probability of detection", ticks=levels[::4])
     _draw_optima(ax, points, edges * _DECADE, heights, 0 if is_plr else -1)
     if is_plr:
         ax.set_yticks(logit(list(_P0_TICKS)), list(_P0_TICKS.values()))
     else:
         ax.set_yticks(np.sqrt(_B_TICKS), [f"{b:g}" for b in _B_TICKS])
-    ax.set(xlim=(x.min(), x.max()), ylim=(heights[0], heights[shown][-1]))
+    ax.set(xlim=limits[::-1] * _DECADE, ylim=(heights[0], heights[shown][-1]))
     ax.set_xlabel(r"$\log_{10}\zeta_0$" if is_plr else r"$\log_{10}\zeta\;/\;(1-b)$")
     ax.set(ylabel="$p_0$" if is_plr else "$b$", title=style.label(detector).removeprefix("best "))
     style.legend(ax, "lower right" if is_plr else "upper right")
@@ -87,11 +88,23 @@ def _contours(study: Study, detector: Detector, pfas: list[float]) -> np.ndarray
     return np.where(np.isfinite(edges), edges, np.nan)
 
 
-def _thresholds(edges: np.ndarray) -> np.ndarray:
+def _limits(edges: np.ndarray) -> np.ndarray:
     finite = edges[np.isfinite(edges)]
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
     margin = 0.08 * (high - low) or 1.0
-    return np.linspace(low - margin, high + margin, 160)
+    return np.array([low - margin, high + margin])
+
+
+def _shading(
+    study: Study, detector: Detector, edges: np.ndarray, limits: np.ndarray, shown: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Thresholds and their PD, a row a member. The rows are shifted to follow the contours, since
+    on a square grid the shades between two unlike members would cut across them."""
+    found = study.surface(detector, np.linspace(*limits, 400))
+    shifts = np.nan_to_num(edges[len(edges) // 2, shown], nan=limits.mean())
+    x = shifts[:, None] + np.linspace(limits[0] - shifts.max(), limits[1] - shifts.min(), 300)
+    rows = zip(x, found.pd[shown], strict=True)
+    return x, np.array([np.interp(row, found.thresholds, pd) for row, pd in rows])
 
 
 def _draw_optima(

@@ -19,7 +19,7 @@ from rocopt.report.sweeps import sweep_points
 from rocopt.report.tables import Record, Table
 from rocopt.roc import TooFewDatasets
 from rocopt.studies.study import Study
-from rocopt.studies.sweep import Sweep
+from rocopt.studies.sweep_result import Sweep
 
 Target = str | os.PathLike[str]
 

@@ -46,7 +46,7 @@ def operating_points(
     title = "PD on datasets that did not tune the detector"
     if confidence is not None:
         title += f", with the PFA guaranteed at {100 * confidence:g}% confidence"
-    return Table(title, header, rows, records, _notes(records, level))
+    return Table(title, header, rows, records, _notes(records, level) + _short(study, records))
 
 
 def _at_pfa(
@@ -125,6 +125,17 @@ def _tied(members: Sequence[Detector], point: OperatingPoint) -> tuple[Record, s
     gaps = columns[-1] - columns[0] + 1 - len(columns)
     record = {"tied_parameter": name, "tied_low": ends[0], "tied_high": ends[1], "tied_gaps": gaps}
     return record, text + ", with gaps" * bool(gaps)
+
+
+def _short(study: Study, records: list[Record]) -> list[str]:
+    """A note on thresholds that tied scores keep well under the target PFA."""
+    short = [
+        f"{r['detector']} {r['pfa']:.2g} of {r['target_pfa']:g}"
+        for r in records
+        if r["pd"] is not None and r["confidence"] is None
+        if r["pfa"] < 0.9 * r["target_pfa"] - 3 * ("weight" not in study.h0) / study.datasets[0]
+    ]
+    return [f"Spends less PFA than it may, as tied scores do: {'; '.join(short)}."] * bool(short)
 
 
 def _notes(records: list[Record], level: float) -> list[str]:

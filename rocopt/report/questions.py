@@ -13,6 +13,7 @@ from rocopt.studies.results import Rate
 from rocopt.studies.study import Study
 
 _QUANTITIES = {"pd": "PD", "auc": "AUC", "partial_auc": "partial AUC"}
+_TIES = "Scores that tie at a threshold are split, so that both detectors spend the same PFA."
 
 
 def comparisons(
@@ -39,11 +40,11 @@ def comparisons(
                 gap = getattr(found, key)
                 estimate = with_interval("difference", gap.difference, gap.interval)
                 records.append(names | {"quantity": key} | estimate | {"p_value": gap.p_value})
-                cells = [share(gap.difference), span(gap.interval), f"{gap.p_value:.2g}"]
+                cells = [share(gap.difference), span(gap.interval), _p_value(gap.p_value)]
                 rows.append([*lead, label, *(["unknown"] if np.isnan(gap.difference) else cells)])
                 lead = ["", ""]
     header = "Detectors", "PFA", "In", "Difference", f"{100 * level:g}% interval", "p-value"
-    return Table("Paired differences on the same datasets", header, rows, records)
+    return Table("Paired differences on the same datasets", header, rows, records, [_TIES])
 
 
 def fixed_rates(study: Study, detectors: Sequence[Detector], *, level: float = 0.95) -> Table:
@@ -71,6 +72,10 @@ def evidence_rates(
         f"and BF01 > {found.high:g} for H0"
     )
     return Table(title, ("Truth", "Strong", "Inconclusive", "Misleading"), rows, records)
+
+
+def _p_value(value: float) -> str:
+    return "< 0.0001" if value < 1e-4 else f"{value:.2g}"
 
 
 def _shown(rate: Rate) -> str:

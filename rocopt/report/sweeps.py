@@ -11,7 +11,7 @@ from rocopt.arguments import probability
 from rocopt.report.points import operating_points
 from rocopt.report.tables import Record, Table, span, with_interval
 from rocopt.roc import TooFewDatasets
-from rocopt.studies.sweep import Sweep
+from rocopt.studies.sweep_result import Sweep
 
 
 def sweep_points(sweep: Sweep, pfas: Any = None, **options: Any) -> Table:

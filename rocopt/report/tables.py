@@ -62,7 +62,7 @@ def printable(text: str) -> str:
 
 def share(value: float) -> str:
     """A probability to three decimals, or to two figures where those would hide it."""
-    return f"{value:.3f}" if value == 0 or not abs(value) < 0.002 else f"{value:.2g}"
+    return f"{value:.3f}" if value == 0 or not abs(value) < 0.0095 else f"{value:.2g}"
 
 
 def span(interval: Sequence[float], form: Any = share) -> str:
