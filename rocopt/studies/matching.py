@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-_SHOWN = 120
+_LONGEST = 120
+_MOST_PHRASES = 8
 _PROBE_TOLERANCE = 1e-5
 _CONSTANT_TOLERANCE = 1e-9
 # Where a likelihood cancels badly, another processor's rounding can change a probe outright.
@@ -24,14 +25,17 @@ def digest(*arrays: Any) -> str:
 
 
 def setting_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """A phrase for each plain value that is not the same."""
+    """A phrase for each of the first few plain values that are not the same."""
     phrases = []
     for name in {**old, **new}:
-        if old.get(name) != new.get(name):
-            before, after = (json.dumps(x.get(name), ensure_ascii=False) for x in (old, new))
-            brief = max(len(before), len(after)) <= _SHOWN
+        values = old.get(name), new.get(name)
+        if all(isinstance(value, Mapping) for value in values):
+            phrases += [f"{name}: {inner}" for inner in setting_differences(old[name], new[name])]
+        elif values[0] != values[1]:
+            before, after = (json.dumps(value, ensure_ascii=False) for value in values)
+            brief = max(len(before), len(after)) <= _LONGEST
             phrases.append(f"{name} ({before}, now {after})" if brief else name)
-    return phrases
+    return phrases[:_MOST_PHRASES]
 
 
 def fingerprint_differences(old: Any, new: Any) -> list[str]:

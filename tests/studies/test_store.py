@@ -20,7 +20,7 @@ from rocopt.studies.collect import Task, collect, saved_width
 from rocopt.studies.matching import digest
 from tests.studies.long_runs import python, snapshot
 
-MANIFEST = {"kind": "table", "scale": 2.0}
+MANIFEST = {"kind": "table", "scale": 2.0, "grid": {"step": 1}}
 
 
 def table(indices):
@@ -179,6 +179,7 @@ def test_damaged_misplaced_and_foreign_chunks_are_computed_again(tmp_path):
     [
         ({"manifest": MANIFEST | {"scale": 3.0}}, r"scale \(2.0, now 3.0\)"),
         ({"manifest": MANIFEST | {"extra": [1]}}, r"extra \(null, now \[1\]\)"),
+        ({"manifest": MANIFEST | {"grid": {"step": 2}}}, r"grid: step \(1, now 2\)"),
         ({"manifest": {"kind": "sweep"}}, "kind 'table', not 'sweep'"),
         ({"width": 4}, r"width of a \(2, now 4\)"),
     ],
