@@ -8,10 +8,12 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial, update_wrapper
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import jax
 import numpy as np
+
+Value = TypeVar("Value")
 
 _KEPT = 256
 _tracing = threading.RLock()
@@ -66,6 +68,18 @@ def tracing(user_code: bool = True) -> Iterator[None]:
             yield
         finally:
             forget()
+
+
+class once(Generic[Value]):
+    """Like `functools.cached_property`, which on Python 3.11 lets in one thread at a time."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, owner: Any, kind: Any = None) -> Value:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        return vars(owner).setdefault(self.compute.__name__, self.compute(owner))
 
 
 class _Once:

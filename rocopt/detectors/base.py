@@ -201,12 +201,15 @@ def plan_for(model: BaseModel, detectors: Any, offer: Plan) -> Plan:
     powers = {0.0, 0.5}.union(*(need.get("powers", ()) for need in needs))
     weighted = any_needs("weighted") and not model.has_own_null_parameters
     chain = any_needs("chain") or (any_needs("weighted") and not weighted)
-    climbs = any_needs("maximum") and not isinstance(model, GuidedModel)
+    guided = isinstance(model, GuidedModel)
+    climbs = any_needs("maximum") and not guided
+    # A guided chain resamples proposals, so the same proposals with their weights say more.
+    helps = weighted and (offer.keep_params or not guided)
     if chain and not offer.draws:
         raise ValueError("draws must be above 0: one of the detectors needs a chain.")
     return replace(
         offer,
-        draws=offer.draws if chain or weighted else 0,
+        draws=offer.draws if chain or helps else 0,
         evaluations=offer.evaluations * (weighted or any_needs("powers") or climbs),
         samples=any_needs("samples"),
         powers=tuple(sorted(powers)),

@@ -75,9 +75,7 @@ def detect(
     given = None if posterior is None else given_chains(model, take(xs, [0]), posterior)
     plan = plan if given is None else replace(plan, draws=0)
 
-    found, chains = _until(copies, plan, wanted_ess, EFFORTS)
-    if found.status[0] == Status.POOR_MIXING and found.attempts[0] < len(EFFORTS):
-        found, chains = _until(copies, plan, 0, EFFORTS[-1:])  # a wider search for modes
+    found, chains = _until(copies, plan, wanted_ess)
     if found.status[0] in _NO_ANSWER:
         raise ValueError(f"There is no answer for this dataset: {Status(found.status[0]).reason}.")
     if given is not None:
@@ -141,23 +139,23 @@ def _prepare(
                 "study.operating_point(detector, pfa).detector."
             )
         detectors.append(detector.scorer)
-    plan = plan_for(model, detectors, offered_plan(model, draws, sampler, evaluations))
-    plan = replace(plan, keep_params=True)
+    offer = replace(offered_plan(model, draws, sampler, evaluations), keep_params=True)
+    plan = plan_for(model, detectors, offer)
     check_memory(model, count * chains, plan.draws + plan.evaluations, True)
     width = batch_width(model, take(xs, 0), plan, batch_size, count * chains)
     return Copies(model, xs, count, chains, width, seed), plan
 
 
-def _until(copies: Copies, plan: Plan, wanted_ess: float, efforts: Any) -> tuple[Posterior, int]:
-    """One dataset's posterior, with chains added until it has the effective size; and their count."""
-    lanes = copies.analyse(plan, efforts)
+def _until(copies: Copies, plan: Plan, wanted_ess: float) -> tuple[Posterior, int]:
+    """One dataset's posterior, with chains added up to the effective size; and their count."""
+    lanes = copies.analyse(plan)
     found = copies.pool(lanes)
     if lanes.chain is None or found.status.any() or lanes.chain.ess.sum() >= wanted_ess:
         return found, copies.copies
     most = min(_MOST_VALUES // (copies.model.spaces[1].size + 1), MAX_DRAWS) // plan.draws
     needed = math.ceil(wanted_ess / lanes.chain.ess.mean() / copies.width) * copies.width
     further = replace(copies, copies=max(min(needed, most) - copies.copies, 1))
-    more = further.analyse(Plan(plan.draws, plan.sampler, keep_params=True), efforts, copies.copies)
+    more = further.analyse(Plan(plan.draws, plan.sampler, keep_params=True), copies.copies)
     chains = jax.tree.map(lambda *parts: np.concatenate(parts), lanes.chain, more.chain)
     chain = pool_chains(copies.model, chains, 1)
     status = flag_disagreement(more.status.max(keepdims=True), chain, len(chains.ess))

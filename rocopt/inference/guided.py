@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -16,7 +15,7 @@ from rocopt.inference.evidence import Evidence, Samples
 from rocopt.inference.side import Effort, Side
 from rocopt.inference.status import Status
 from rocopt.inference.streams import Use, branch
-from rocopt.kernels import kernel, to_host
+from rocopt.kernels import kernel, once, to_host
 from rocopt.models import BaseModel
 from rocopt.models.guided import UNIFORMS, GuidedModel, Proposal
 from rocopt.models.lanes import lanes_first, lanes_last
@@ -52,7 +51,7 @@ def side_of(
 class GuidedSide(Side):
     """Evidence and chains from the model's proposals, and the maximum from its search."""
 
-    @cached_property
+    @once
     def survey(self) -> Any:
         return _survey(self.model, self.summaries, self.active, self.power, h=self.h)
 

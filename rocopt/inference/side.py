@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -14,11 +13,10 @@ from rocopt.inference.pseudo_target import Fit, sobol
 from rocopt.inference.status import Status, flag
 from rocopt.inference.streams import Use, branch
 from rocopt.inference.target import exact_log_likelihood, parameters
-from rocopt.inference.warmup import Warm, laplace, warm_up
-from rocopt.kernels import to_host
+from rocopt.inference.warmup import FEW_PARAMETERS, MAX_ROUNDS, Warm, laplace, warm_up
+from rocopt.kernels import once, to_host
 from rocopt.models import BaseModel
 
-FEW_PARAMETERS = 4
 _WORST_EVIDENCE_ERROR = 0.2
 _WORST_ROUNDING = 0.01
 _IMPOSSIBLE = -1e300  # a log likelihood of −inf, in a form that can be raised to a power of 0
@@ -85,19 +83,19 @@ class Side:
     def _fail(self, faulty: Any, code: Status) -> None:
         self.status = flag(self.status, np.asarray(faulty), code)
 
-    @cached_property
+    @once
     def warm(self) -> Warm:
         size, keys = self.space.size, branch(self.keys, Use.WARM_UP)
         points = 2 ** math.ceil(math.log2(64 * math.sqrt(size))) * self.effort.population
         common: dict[str, Any] = {"h": self.h, "dtype": self.dtype}
-        first, rounds = None, 40
+        first, rounds = None, MAX_ROUNDS
         # The last attempt starts from the prior, in case the mode is no guide, as in a funnel.
         if self.space.improper or (size > FEW_PARAMETERS and self.effort.population == 1):
             net = sobol(size, 1, 32)[0]
             first = laplace(
                 self.model, self.summaries, keys, net, self.power, self._climb_ticks, **common
             )
-            rounds = 40 if size <= FEW_PARAMETERS else 6 << self.effort.thinning
+            rounds = MAX_ROUNDS if size <= FEW_PARAMETERS else 6 << self.effort.thinning
         net = sobol(size, 1, points)[0]
         warm = warm_up(
             self.model, self.summaries, first, keys, self.active, net, rounds, self.power, **common
@@ -123,7 +121,7 @@ class Side:
     def is_point_null(self) -> bool:
         return self.h == 0 and not self.space.size
 
-    @cached_property
+    @once
     def at_point(self) -> np.ndarray:
         """The log likelihood of a hypothesis without parameters."""
         value = point_likelihood(self.model, self.summaries, len(self.active), self.h)

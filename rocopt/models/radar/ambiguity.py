@@ -17,15 +17,20 @@ from rocopt.kernels import Node
 
 MAX_CELLS = 2**24
 _TAPS, _BETA = 8, 18.64
-# I0(β√u) as a series in u, which has smooth derivatives at the kernel's ends.
-_SERIES = [(_BETA**2 / 4) ** k / math.factorial(k) ** 2 / np.i0(_BETA) for k in range(26, -1, -1)]
 
 
 def _kernel(offset: Any) -> Any:
-    u, value = 1 - (offset * (2 / _TAPS)) ** 2, 0.0
-    for coefficient in _SERIES:
-        value = value * u + coefficient
-    return value
+    return np.i0(_BETA * np.sqrt(1 - (2 * offset / _TAPS) ** 2)) / np.i0(_BETA)
+
+
+def _tap_polynomials(degree: int = 9) -> np.ndarray:
+    """Each tap's weight as a polynomial in the position between two nodes, from −½ to ½."""
+    between = np.polynomial.chebyshev.chebpts1(degree + 1) / 2
+    offsets = np.arange(_TAPS) - (_TAPS - 1) / 2 - between[:, None]
+    return np.polyfit(between, _kernel(offsets), degree)[..., None]
+
+
+_POLYNOMIALS = _tap_polynomials()
 
 
 class Axis(Node):
@@ -71,7 +76,8 @@ class Axis(Node):
         """The same as `basis` along the last axis, by one FFT."""
         if not self.searched:
             return (coefficients * self.ramp).sum(-1, keepdims=True)
-        terms = coefficients * (self.ramp * (self.size if self.sign > 0 else 1))
+        ramp = self.ramp * (self.size if self.sign > 0 else 1)
+        terms = coefficients * ramp.astype(coefficients.dtype)
         half, padding = len(self.ramp) // 2, self.size - len(self.ramp)
         zeros = jnp.zeros((*terms.shape[:-1], padding), terms.dtype)
         terms = jnp.concatenate([terms[..., half:], zeros, terms[..., :half]], -1)
@@ -94,8 +100,10 @@ class Axis(Node):
         if not self.searched:
             return jnp.zeros(position.shape, jnp.int32), jnp.ones((1, *position.shape))
         floor = jnp.floor(position)
-        offsets = np.arange(_TAPS)[:, None] - (_TAPS // 2 - 1) - (position - floor)
-        return floor.astype(jnp.int32) - self.first + 1, _kernel(offsets)
+        between, weights = position - floor - 0.5, _POLYNOMIALS[0]
+        for coefficients in _POLYNOMIALS[1:]:
+            weights = weights * between + coefficients
+        return floor.astype(jnp.int32) - self.first + 1, weights
 
 
 def interpolate(table: Array, axes: tuple[Axis, Axis], positions: Array) -> Array:
@@ -191,19 +199,18 @@ class FilterBank(Node):
 
     def table(self, filtered: Array) -> Array:
         """The (pulses, real and imaginary, rows, rows) table for (pulses, samples) of R⁻¹x."""
-        mixed = filtered[:, None] * self.rows
+        rows, replica = (x.astype(filtered.dtype) for x in (self.rows, self.replica))
+        mixed = filtered[:, None] * rows
         if self.by_delay:
             table = self.axes[1].tabulate(mixed)
         else:
-            table = (
-                self.axes[0].tabulate(jnp.fft.fftshift(jnp.fft.fft(mixed), -1) * self.replica).mT
-            )
+            table = self.axes[0].tabulate(jnp.fft.fftshift(jnp.fft.fft(mixed), -1) * replica).mT
         return jnp.stack([table.real, table.imag], 1)
 
     def at_nodes(self, table: Array) -> tuple[Array, Any]:
         """The outputs at every node, as `at` gives them."""
         across = jax.lax.optimization_barrier(self.axes[1].at_nodes(table, -1))
-        outputs = self.axes[0].at_nodes(across, -2)
+        outputs = jax.lax.optimization_barrier(self.axes[0].at_nodes(across, -2))
         if self.gains is None:
             return outputs, 1.0
         gains = self.gains.astype(table.dtype)

@@ -1,12 +1,14 @@
 """The radar model as the engine sees it: simulation, likelihood, search and proposals."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rocopt.kernels import cast
 from rocopt.models.guided import GuidedModel, Proposal
 from rocopt.models.lanes import lanes_last
 from rocopt.models.priors import wrapped
@@ -24,9 +26,10 @@ class Whitened(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """The filter bank's table, where the likelihood peaks, and the map to draw places from."""
+    """The filter bank's table in `unit`s, where the likelihood peaks, and the map to draw places from."""
 
     power: Any
+    unit: Any = None
     table: Any = None
     best: Any = None
     map: Map | None = None
@@ -55,7 +58,8 @@ class RadarLikelihood(GuidedModel):
 
     @property
     def workspace(self) -> int:
-        return 40 * self.pulses * math.prod(axis.rows for axis in self.bank.axes)
+        # More than it needs: small batches let the allocator reuse one batch's tables for the next.
+        return 128 * self.pulses * math.prod(axis.rows for axis in self.bank.axes)
 
     def check_data(self, x: Any) -> None:
         shapes = [(self.pulses, self.samples)]
@@ -134,7 +138,7 @@ class RadarLikelihood(GuidedModel):
             outputs.real, outputs.imag, gain * 10 ** (params["snr_db"] / 10), data.energy
         )
 
-    def _outputs(self, data: Whitened, parts: Array, gain: Any, frequency: Any) -> Outputs:
+    def _outputs(self, energy: Array, parts: Array, gain: Any, frequency: Any) -> Outputs:
         """The bank's outputs, whose phase is that at the window's middle unless it is known."""
         known, dtype = self.spaces[1].fixed, parts.dtype
         real, imaginary = parts[:, 0], parts[:, 1]
@@ -143,62 +147,50 @@ class RadarLikelihood(GuidedModel):
             cos, sin = jnp.cos(turn).astype(dtype), jnp.sin(turn).astype(dtype)
             real, imaginary = real * cos + imaginary * sin, imaginary * cos - real * sin
         snr = gain * (10 ** (known["snr_db"] / 10)).astype(dtype)
-        return Outputs(real, imaginary, snr, data.energy)
+        return Outputs(real, imaginary, snr, energy)
 
-    def _outputs_at(self, data: Whitened, table: Array, positions: Array) -> Outputs:
-        return self._outputs(data, *self.bank.at(table, positions), positions[1])
-
-    def _height(self, seen: Outputs) -> Array:
-        """A quantity that rises with the likelihood's maximum over the other parameters."""
-        if self.inverse is None or self.receiver.fluctuates:
-            return self.receiver.strength(seen)
-        return self.receiver.maximum(seen)[0]
+    def _outputs_at(self, energy: Array, table: Array, positions: Array, unit: Any = 1) -> Outputs:
+        parts, gain = self.bank.at(table, positions)
+        return self._outputs(energy, parts * unit, gain, positions[1])
 
     def survey(self, h: int, summary: Whitened, power: Array | None) -> Survey:
         if h == 0:
             return Survey(power)
-        bank, receiver = self.bank, self.receiver
-        # At unit mean power, the search's float32 has the range for data in any units.
-        unit = jnp.where(summary.energy > 0, summary.energy / receiver.values, 1.0) ** -0.5
-        table = bank.table(summary.filtered)
+        bank = self.bank
         if not self.multimodal:
-            return Survey(power, table, bank.ends[0, :, 0])
-        data = Whitened(summary.filtered, summary.energy * unit**2)
-        rescaled = jax.tree.map(lambda x: x, self)
-        rescaled.receiver.scales = receiver.scales / unit
-        nodes = bank.at_nodes((table * unit).astype(jnp.float32))
-        grid = jax.lax.optimization_barrier(self._outputs(data, *nodes, bank.axes[1].nodes)[:2])
-        on_grid = self._outputs(data, *nodes, bank.axes[1].nodes)._replace(
-            real=grid[0], imaginary=grid[1]
-        )
+            return Survey(power, 1.0, bank.table(summary.filtered), bank.ends[0, :, 0])
+        # At unit mean power, float32 has the range for data in any units.
+        unit = jnp.sqrt(jnp.where(summary.energy > 0, summary.energy / self.receiver.values, 1.0))
+        receiver, energy = self.receiver.in_units_of(unit), summary.energy / unit**2
+        table = bank.table((summary.filtered / unit).astype(jnp.complex64))
+        on_grid = self._outputs(energy, *bank.at_nodes(table), bank.axes[1].nodes)
 
-        def at(positions: Array) -> Outputs:
-            parts, gain = bank.at(table, positions)
-            return self._outputs(data, parts * unit, gain, positions[1])
+        def height(seen: Outputs) -> Array:
+            """A quantity that rises with the likelihood's maximum over the other parameters."""
+            if self.inverse is None or receiver.fluctuates:
+                return receiver.strength(seen)
+            return receiver.maximum(seen)[0]
 
-        peaks = find_peaks(bank, rescaled._height(on_grid), lambda x: rescaled._height(at(x)))
-        best = peaks.position[:, peaks.height.argmax()]
+        at = partial(self._outputs_at, energy, table)
+        peaks = find_peaks(bank, height(on_grid), lambda positions: height(at(positions)))
+        top = peaks.height.argmax()
         if power is None:
-            return Survey(None, None, best)
-        return Survey(power, table, best, rescaled._map(on_grid, at(peaks.position), peaks, power))
+            return Survey(None, best=peaks.position[:, top])
 
-    def _map(self, on_grid: Outputs, at_peaks: Outputs, peaks: Peaks, power: Array) -> Map:
-        """The posterior of delay and frequency peaks about where the likelihood does."""
-        receiver = self.receiver
-        scale = jnp.broadcast_to(receiver.maximum(at_peaks)[2], peaks.height.shape)
-        scale = scale[peaks.height.argmax()]
+        # The posterior peaks about where the likelihood does, with curvatures in proportion.
+        seen = at(peaks.position)
+        scale = jnp.broadcast_to(receiver.maximum(seen)[2], peaks.height.shape)[top]
 
         def louder(factor: Array) -> tuple[Array, Array]:
-            seen = at_peaks._replace(
-                real=at_peaks.real * factor, imaginary=at_peaks.imaginary * factor
-            )
-            return receiver.log_surface(seen, scale, power), self._height(seen)
+            scaled = seen._replace(real=seen.real * factor, imaginary=seen.imaginary * factor)
+            return receiver.log_surface(scaled, scale, power), height(scaled)
 
-        (surface, _), (rise, unit_rise) = jax.jvp(louder, (1.0,), (1.0,))
-        rate = jnp.nan_to_num(rise / unit_rise, posinf=0, neginf=0)
+        (surface, _), (rise, own_rise) = jax.jvp(louder, (1.0,), (1.0,))
+        rate = jnp.nan_to_num(rise / own_rise, posinf=0, neginf=0)
         peaks = Peaks(peaks.position, surface, rate * peaks.slope, rate * peaks.hessian)
-        narrow = jax.tree.map(lambda x: x.astype(jnp.float32), (receiver, scale, power))
-        return Map.of(self.bank, narrow[0].log_surface(on_grid, *narrow[1:]), peaks)
+        narrow = cast((receiver, scale, power), jnp.float32)
+        found = Map.of(bank, narrow[0].log_surface(on_grid, *narrow[1:]), peaks)
+        return Survey(power, unit, table, peaks.position[:, top], found)
 
     def propose(
         self, h: int, summary: Whitened, survey: Survey, uniforms: Array, ladder: tuple[float, ...]
@@ -208,7 +200,8 @@ class RadarLikelihood(GuidedModel):
         if h == 1:
             if survey.map is not None:
                 positions, log_place_ratio = survey.map.draw(self.bank, uniforms[:3])
-            seen = jax.lax.optimization_barrier(self._outputs_at(summary, survey.table, positions))
+            seen = self._outputs_at(summary.energy, survey.table, positions, survey.unit)
+            seen = jax.lax.optimization_barrier(seen)
         inner = draw_inner(receiver, seen, summary.energy, uniforms[3:], survey.power, ladder)
         log_likelihood = log_noise = receiver.log_noise(summary.energy, inner.scale)
         params = {"noise_power": inner.scale**-2}

@@ -1,7 +1,9 @@
 """The likelihood as a function of the matched filter's outputs, with its maxima and integrals."""
 
+import copy
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,7 +11,11 @@ from jax import Array
 from rocopt.kernels import Node
 from rocopt.models.radar.fluctuation import Amplitude, log_i0
 
-_TINY = 1e-30
+
+def _root(square: Array) -> Array:
+    """A square root whose derivatives stay finite at 0."""
+    square += float(jnp.finfo(square.dtype).tiny) ** 0.35
+    return square * jax.lax.rsqrt(square)
 
 
 class Outputs(NamedTuple):
@@ -30,7 +36,7 @@ class Outputs(NamedTuple):
 
     @property
     def envelope(self) -> Array:
-        return jnp.sqrt(self.real**2 + self.imaginary**2 + _TINY)
+        return _root(self.real**2 + self.imaginary**2)
 
 
 class Receiver(Node):
@@ -69,6 +75,12 @@ class Receiver(Node):
         """Whether there is just one unknown phase."""
         return not self.coherent and self.pulses == 1
 
+    def in_units_of(self, unit: Array) -> "Receiver":
+        """The receiver for data divided by `unit`."""
+        twin = copy.copy(self)
+        twin.scales = self.scales * unit
+        return twin
+
     def log_noise(self, energy: Array, scale: Array) -> Array:
         """The log likelihood without an echo."""
         return 2 * self.values * jnp.log(scale) - energy * scale**2
@@ -96,7 +108,7 @@ class Receiver(Node):
         """The one number through which the data enter the maximum over amplitudes and phases."""
         each = seen.real if self.coherent else seen.envelope
         if self.each_pulse:
-            return jnp.sqrt((jnp.maximum(each, 0) ** 2).mean(0) + _TINY)
+            return _root((jnp.maximum(each, 0) ** 2).mean(0))
         return each.mean(0)
 
     def maximum(self, seen: Outputs) -> tuple[Array, Array, Array]:
@@ -120,14 +132,14 @@ class Receiver(Node):
 
     def free_scale(self, energy: Array, pull: Any) -> Array:
         """The same without the range."""
-        energy = jnp.maximum(energy, _TINY / self.scales[1] ** 2)
+        energy = jnp.maximum(energy, 1e-20 / self.scales[1] ** 2)
         return (pull + jnp.sqrt(pull**2 + 4 * energy * self.values)) / (2 * energy)
 
     def observation(self, seen: Outputs, scale: Any) -> tuple[Array, Any]:
         """The data as about one normal observation of α: its value and its precision."""
         if self.coherent or self.pulses == 1:
             return self.strength(seen) * scale, 2.0 * self.pulses
-        excess = jnp.maximum((seen.envelope**2).mean(0) * scale**2 - 1 + 1 / self.pulses, _TINY)
+        excess = jnp.maximum((seen.envelope**2).mean(0) * scale**2 - 1 + 1 / self.pulses, 1e-20)
         return jnp.sqrt(excess), 2 * self.pulses * (2 * excess + self.pulses**-0.5) / (
             2 * excess + 1
         )

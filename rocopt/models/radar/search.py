@@ -13,8 +13,9 @@ from rocopt.models.radar.ambiguity import FilterBank
 
 _CANDIDATES = 24
 _MOST_STEPS = 40
-_SETTLED = 1e-6
+_SETTLED = 1e-4
 _LEVELS = 2**30
+_barrier = jax.lax.optimization_barrier
 
 
 class Peaks(NamedTuple):
@@ -28,25 +29,22 @@ class Peaks(NamedTuple):
 
 def find_peaks(bank: FilterBank, heights: Array, function: Callable[[Array], Array]) -> Peaks:
     """Refine the best local maxima among `heights`, the values of `function` at the nodes."""
-    heights = jax.lax.optimization_barrier(heights.astype(jnp.float32))
-    padded = jnp.pad(heights, 1, constant_values=-jnp.inf)
+    padded = heights = _barrier(heights.astype(jnp.float32))
+    for axis in (0, 1):  # XLA does not vectorise jnp.pad
+        edge = jnp.full_like(padded.take(np.zeros(1, int), axis), -jnp.inf)
+        padded = _barrier(jnp.concatenate(_barrier([edge, padded, edge]), axis))
     sides = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
     local = heights >= jnp.maximum(jnp.maximum(*sides[:2]), jnp.maximum(*sides[2:]))
-    index = jnp.unravel_index(_largest(jnp.where(local, heights, -jnp.inf).ravel()), heights.shape)
-    start = jnp.stack(
-        [jnp.asarray(a.nodes, float)[i] for a, i in zip(bank.axes, index, strict=True)]
-    )
-    return _climb(function, jnp.clip(start, *bank.ends), *bank.ends)
+    index = _largest(_barrier(jnp.where(local, heights, -jnp.inf)))
+    start = [jnp.asarray(axis.nodes, float)[i] for axis, i in zip(bank.axes, index, strict=True)]
+    return _climb(function, jnp.clip(jnp.stack(start), *bank.ends), *bank.ends)
 
 
-def _largest(values: Array) -> Array:
+def _largest(table: Array) -> tuple[Array, Array]:
     """Where the largest values are. They can only be in the columns with the largest maxima."""
-    count = min(_CANDIDATES, len(values))
-    width = max(math.isqrt(len(values) * count), count)
-    table = jnp.pad(values, (0, -len(values) % width), constant_values=-jnp.inf).reshape(-1, width)
-    columns = jax.lax.top_k(table.max(0), count)[1]
-    rows, kept = jnp.divmod(jax.lax.top_k(table[:, columns].ravel(), count)[1], count)
-    return jnp.minimum(rows * width + columns[kept], len(values) - 1)
+    columns = jax.lax.top_k(table.max(0), min(_CANDIDATES, table.shape[1]))[1]
+    best = jax.lax.top_k(table[:, columns].ravel(), min(_CANDIDATES, table.size))[1]
+    return best // len(columns), columns[best % len(columns)]
 
 
 def _climb(function: Callable[[Array], Array], start: Array, low: Array, high: Array) -> Peaks:
@@ -119,17 +117,18 @@ class Map(NamedTuple):
         """The map of a log density, given at the nodes and at its `peaks`."""
         low, high = (jnp.stack(_cells(bank, axis)) for axis in (0, 1))
         area = ((low[1] - low[0])[:, None] * (high[1] - high[0])).astype(jnp.float32)
-        log_density = jax.lax.optimization_barrier(log_density)
+        log_density = _barrier(log_density)
         top = log_density.max()
         # Flatter copies serve the lower powers, and cells whose best point is far from the node.
-        fourth_root = jax.lax.optimization_barrier(jnp.exp((log_density - top) / 4))
+        fourth_root = _barrier(jnp.exp((log_density - top) / 4))
         layers = [area * fourth_root**power for power in (4, 2, 1, 0)]
         masses = [layer.sum() for layer in layers]
         weights = sum(
             layer * (share * _LEVELS / mass)
             for layer, mass, share in zip(layers, masses, (0.45, 0.3, 0.1, 0.15), strict=True)
         )
-        cumulative = _running_sum(jnp.ravel(weights).astype(jnp.int32) + 1)
+        counts = _barrier(weights.astype(jnp.int32) + 1)
+        cumulative = jnp.cumsum(counts.ravel(), dtype=jnp.int32)
 
         searched = bank.searched[:, None]
         widths = jnp.where(searched, bank.ends[1] - bank.ends[0], math.sqrt(12))
@@ -155,7 +154,7 @@ class Map(NamedTuple):
         in_cells = 1 - bounds[-1]
         level = ((pick - bounds[-1]) / in_cells * self.cumulative[-1]).astype(jnp.int32)
         cell = jnp.searchsorted(self.cumulative, level, "right", method="scan_unrolled")
-        index = jnp.unravel_index(cell, [axis.count for axis in bank.axes])
+        index = jnp.unravel_index(_barrier(cell), [axis.count for axis in bank.axes])
         low, high = jnp.stack([jnp.stack(_cells(bank, a))[:, i] for a, i in enumerate(index)], 1)
 
         peak = jnp.minimum((pick >= bounds[:, None]).sum(0), len(bounds) - 1)
@@ -167,7 +166,7 @@ class Map(NamedTuple):
 
         drawn = jnp.where(pick < bounds[-1], near, low + spread * (high - low))
         drawn = jnp.where(bank.searched[:, None], drawn, bank.ends[0])
-        positions = jax.lax.optimization_barrier(jnp.clip(drawn, *bank.ends))
+        positions = _barrier(jnp.clip(drawn, *bank.ends))
         volume = jnp.prod(jnp.where(bank.searched[:, None], bank.ends[1] - bank.ends[0], 1))
         density = in_cells * self._in_cells(bank, positions) + self._at_peaks(bank, positions)
         return positions, jnp.where(
@@ -187,9 +186,11 @@ class Map(NamedTuple):
     def _at_peaks(self, bank: FilterBank, positions: Array) -> Array:
         """Two degrees of freedom, in one dimension or two."""
         gaps = positions[:, None] - self.centres[..., None]
-        tail = 1 / (1 + _distance(self.precisions[..., None], gaps) / 2)
+        distance = _barrier(_distance(self.precisions[..., None], gaps).astype(jnp.float32))
+        tail = 1 / (1 + distance / 2)
         shape = tail**2 / (2 * math.pi) if bank.searched.all() else tail * jnp.sqrt(tail / 8)
-        return (self.shares * jnp.sqrt(_determinant(self.precisions))) @ shape
+        heights = self.shares * jnp.sqrt(_determinant(self.precisions))
+        return heights.astype(jnp.float32) @ shape
 
 
 def _distance(precision: Array, gap: Array) -> Array:
@@ -204,7 +205,3 @@ def _cells(bank: FilterBank, number: int) -> tuple[Array, Array]:
     if not axis.searched:
         return jnp.zeros(1), jnp.ones(1)
     return jnp.maximum(axis.nodes - 0.5, axis.ends[0]), jnp.minimum(axis.nodes + 0.5, axis.ends[1])
-
-
-def _running_sum(values: Array) -> Array:
-    return jnp.cumsum(values, dtype=values.dtype)

@@ -93,5 +93,5 @@ class LoudNoise(BaseModel):
     def log_densities(self, h: int, summaries: Any, params: Any) -> Array:
         # A search's tables are large, so few datasets hold theirs at a time.
         lanes = jnp.moveaxis(summaries, -1, 0), params
-        at_once = max(2**22 // self.radar.workspace, 1)
+        at_once = max(2**24 // self.radar.workspace, 1)
         return jax.lax.map(lambda one: self.log_density(h, *one), lanes, batch_size=at_once)
