@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -14,6 +13,7 @@ import numpy as np
 from rocopt.arguments import positive, real_number
 from rocopt.detectors.lr_distribution import LrDistribution
 from rocopt.inference.posterior import Plan, Posterior
+from rocopt.kernels import once
 from rocopt.models import BaseModel
 from rocopt.models.guided import GuidedModel
 
@@ -33,19 +33,19 @@ class Analysed:
     posterior: Posterior
     clairvoyant: Callable[[], np.ndarray] | None = None
 
-    @cached_property
+    @once
     def chain(self) -> LrDistribution:
         """The distribution of log LR from the chain alone."""
         assert self.posterior.chain is not None
         return LrDistribution(self.posterior.chain.log_lr01, None)
 
-    @cached_property
+    @once
     def lr(self) -> LrDistribution:
         """The distribution of log LR from everything that was drawn."""
         chain = self.posterior.chain
         return LrDistribution(None if chain is None else chain.log_lr01, self.posterior.weighted)
 
-    @cached_property
+    @once
     def scaled_log_fbf01(self) -> tuple[np.ndarray, np.ndarray]:
         return self.posterior.scaled_log_fbf01(self.plan.powers)
 

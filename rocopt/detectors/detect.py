@@ -25,7 +25,6 @@ from rocopt.inference.sampling import (
     offered_plan,
     warn_of_failures,
 )
-from rocopt.inference.side import EFFORTS
 from rocopt.inference.status import Status
 from rocopt.models import BaseModel
 

@@ -39,7 +39,7 @@ class Detection:
     _single: bool
 
     def _out(self, tree: Any) -> Any:
-        """Results for the user: without the dataset axis for one, and NaN where one of many failed."""
+        """Results without the dataset axis for one, and with NaN where one of many failed."""
 
         def convert(array: np.ndarray) -> Any:
             if self._single:
@@ -111,7 +111,7 @@ class Detection:
 
     @property
     def lr_sd(self) -> Any:
-        """The paper's σ̂: the posterior sd of LR, which is often infinite. NaN without a point null."""
+        """The paper's σ̂: the posterior sd of LR, often infinite. NaN without a point null."""
         model, (log_bf, _) = self._seen.model, self._known_fbf[0.0]
         if model.spaces[0].size or model.improper:
             return self._out(np.full_like(log_bf, np.nan if model.spaces[0].size else np.inf))

@@ -1,10 +1,9 @@
 """The posterior distribution of log LR: the sorted chain, with a sharper upper tail."""
 
-from functools import cached_property
-
 import numpy as np
 
 from rocopt.inference.lr_chain import WeightedLr
+from rocopt.kernels import once
 
 _TAIL_SHARE, _TAIL_DRAWS = 0.1, 100
 
@@ -21,7 +20,7 @@ class LrDistribution:
         self.draws = 0 if chain is None else chain.shape[1]
         self.tail = 0 if weighted is None else min(int(self.draws * _TAIL_SHARE), _TAIL_DRAWS)
 
-    @cached_property
+    @once
     def sorted(self) -> np.ndarray:
         assert self.chain is not None
         return np.sort(self.chain, 1)

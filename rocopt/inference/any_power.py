@@ -46,7 +46,7 @@ def log_evidence(copies: Copies, plan: Plan, h: int, b: float) -> tuple[np.ndarr
 
 @kernel
 def _rises_far_out(model: BaseModel, summaries: Any, power: Array, *, h: int) -> Array:
-    """Whether prior · likelihood^power, as far out as it can be computed, tops its central value."""
+    """Whether prior · likelihood^power, as far out as it is finite, tops its central value."""
     target, space = Target(model, summaries, h, jnp.float64), model.spaces[h]
     axes = jnp.concatenate([jnp.eye(space.size), jnp.ones((1, space.size))])
     rays = jnp.concatenate([axes, -axes]) * jnp.sqrt(jnp.diag(space.covariance)) * ~target.circular

@@ -16,6 +16,7 @@ from rocopt.arguments import whole_number
 from rocopt.inference.posterior import Plan
 from rocopt.kernels import current_device, kernel
 from rocopt.models import BaseModel
+from rocopt.models.broadcasts import refuse_crossed_data
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -157,7 +158,10 @@ def _summaries(model: BaseModel, xs: Any) -> Any:
     x = jax.tree.map(lambda a: a[0], xs)
     model.check_data(x)
     for h, space in enumerate(model.spaces):
-        model.log_density(h, x, space.constrain(jax.numpy.zeros(space.size))[0])
+        params = space.constrain(jax.numpy.zeros(space.size))[0]
+        model.log_density(h, x, params)
+        if model.runs_user_code:
+            refuse_crossed_data(lambda x, h=h, at=params: model.log_density(h, x, at), x)  # type: ignore[misc]
     return model.summarise(xs)
 
 

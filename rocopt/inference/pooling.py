@@ -10,7 +10,6 @@ from rocopt.inference.batches import over_batches
 from rocopt.inference.data import take
 from rocopt.inference.lr_chain import LrChain
 from rocopt.inference.posterior import Plan, Posterior, analyse
-from rocopt.inference.side import EFFORTS, Effort
 from rocopt.inference.status import Status, flag
 from rocopt.inference.streams import GIVEN_DATA, Use, branch, dataset_streams
 from rocopt.inference.target import summarise
@@ -41,11 +40,9 @@ class Copies:
 
         return over_batches(batch, self.count * self.copies, self.width)
 
-    def analyse(
-        self, plan: Plan, efforts: tuple[Effort, ...] = EFFORTS, first: int = 0
-    ) -> Posterior:
+    def analyse(self, plan: Plan, first: int = 0) -> Posterior:
         """A posterior for every lane."""
-        return self.each(lambda *batch: analyse(self.model, *batch, plan, efforts), first)
+        return self.each(lambda *batch: analyse(self.model, *batch, plan), first)
 
     def joined(self, tree: Any) -> Any:
         """Arrays of shape (lanes, n, ...) as (datasets, copies · n, ...)."""

@@ -85,20 +85,14 @@ class Posterior(NamedTuple):
             return value0 - value1, np.hypot(error0, error1)
 
 
-def analyse(
-    model: BaseModel,
-    summaries: Any,
-    streams: np.ndarray,
-    plan: Plan,
-    efforts: tuple[Effort, ...] = EFFORTS,
-) -> Posterior:
+def analyse(model: BaseModel, summaries: Any, streams: np.ndarray, plan: Plan) -> Posterior:
     """The posteriors of one batch. A dataset that fails is run again with more effort.
 
     No lane's result depends on what the other lanes hold.
     """
     pending = np.ones(streams.shape[1], bool)
     result = None
-    for number, effort in enumerate(efforts):
+    for number, effort in enumerate(EFFORTS):
         active = pending
         if result is not None and not effort.float64:
             active = pending & (result.status != Status.IMPRECISE)

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from rocopt.inference.guided import GuidedSide
+from rocopt.inference.lost_modes import stayed_in_one_mode
 from rocopt.inference.nuts import either_fit, nuts_chain
 from rocopt.inference.side import FEW_PARAMETERS, Side
 from rocopt.inference.slice import BURN_IN, slice_chain
-from rocopt.inference.status import Status, earliest
+from rocopt.inference.status import Status, earliest, flag
 from rocopt.inference.streams import Use, branch
 from rocopt.inference.ticking import Chain, Schedule
 from rocopt.kernels import to_host
@@ -50,4 +51,6 @@ def _slice(side: Side, active: np.ndarray, draws: int) -> Chain:
     ticks = ((BURN_IN + draws + 100) << thinning) * side.effort.ticks_per_draw
     schedule = Schedule(BURN_IN << thinning, thinning, ticks)
     common = side.model, side.summaries, warm.fit, warm.start, branch(side.keys, Use.CHAIN)
-    return slice_chain(*common, active, schedule, h=side.h, draws=draws)
+    chain = slice_chain(*common, active, schedule, h=side.h, draws=draws)
+    stayed = active & stayed_in_one_mode(warm.fit, np.asarray(warm.lost), chain.records)
+    return chain._replace(status=flag(np.asarray(chain.status), stayed, Status.MISSED_MASS))

@@ -39,7 +39,7 @@ _REASONS = {
     Status.NO_MAXIMUM: "the likelihood was still rising when the search stopped",
     Status.NULL_UNDEFINED: "the likelihood is NaN or infinite at the null",
     Status.NAN_GRADIENT: "the gradient is NaN where the density is finite (use sampler='slice')",
-    Status.MISSED_MASS: "the chain missed part of the posterior (use sampler='slice')",
+    Status.MISSED_MASS: "the chain missed a mode (use sampler='slice', or split the prior by mode)",
     Status.DIVERGENT: "too many NUTS trajectories diverged (reparametrise the model)",
     Status.NAN_SCORE: "a detector's score is NaN",
 }

@@ -33,7 +33,7 @@ class Chain(NamedTuple):
 
     records: Array
     divergences: Array
-    status: Array
+    status: Any
 
 
 def drive(

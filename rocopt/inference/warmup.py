@@ -2,9 +2,10 @@
 
 A round draws Sobol points from the current fit and refits to their weights, raised to the largest
 power that leaves a quarter of the points effective. A few rounds lead from the prior to a posterior
-that is far off, narrow or correlated, and a fit that spans several modes keeps spanning them.
+that is far off, narrow or correlated.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +13,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from rocopt.inference import streams
+from rocopt.inference.lost_modes import Seen, spanning
 from rocopt.inference.maximum import best_point, climb
 from rocopt.inference.pseudo_target import Fit, Shape, prior_fit, refit, shifted
 from rocopt.inference.target import Target, log_posterior, unit_vectors, value_and_gradient
 from rocopt.kernels import cast, kernel
 from rocopt.models import BaseModel, lanes
 
+FEW_PARAMETERS = 4
+MAX_ROUNDS = 40
+_GROUPS = 8
 _EFFECTIVE_SHARE = 0.25
 _GOOD_SHARE = 0.7
 _BLIND_ROUNDS = 8
@@ -37,6 +42,8 @@ class Warm(NamedTuple):
     drifting: Array
     #: The smallest width of the fit, in units of u's rounding error.
     resolution: Array
+    #: The share of the posterior in modes that the fit had to be widened for.
+    lost: Array
 
 
 class _Round(NamedTuple):
@@ -44,18 +51,29 @@ class _Round(NamedTuple):
     halfway: Fit
     start: Array
     log_likelihood: Array
+    log_mass: Array
     quality: Array
     done: Array
 
 
 def population(target: Target, fit: Fit, v: Array, power: Any = 1.0) -> tuple[Array, Array, Array]:
-    """The fit's points at v, their log likelihoods, and their log weights, of which 0 is the top."""
+    """The fit's points at v, their log likelihoods, and their log weights, of which 0 is top."""
+    seen, log_likelihood = _explore(target, fit, v, power)
+    return seen.u, log_likelihood, _below_top(seen.log_mass)
+
+
+def _explore(target: Target, fit: Fit, v: Array, power: Any) -> tuple[Seen, Array]:
     z, log_density = Shape(fit.skew[:, None]).quantile(v)
     u = fit.place(z)
     log_prior, log_likelihood = target.at_points(u, fit.loc)
-    log_weights = log_posterior(log_prior, log_likelihood, power) - log_density
-    gaps = jnp.maximum(log_weights - log_weights.max(0), -1e30)
-    return u, log_likelihood, jnp.where(log_weights > -jnp.inf, gaps, -jnp.inf).astype(jnp.float32)
+    height = log_posterior(log_prior, log_likelihood, power)
+    cell = fit.log_volume - math.log(len(height))
+    return Seen(u, height, height - log_density + cell), log_likelihood
+
+
+def _below_top(log_mass: Array) -> Array:
+    gaps = jnp.maximum(log_mass - log_mass.max(0), -1e30)
+    return jnp.where(log_mass > -jnp.inf, gaps, -jnp.inf).astype(jnp.float32)
 
 
 def _effective_share(log_weights: Array) -> Array:
@@ -89,12 +107,18 @@ def warm_up(
 ) -> Warm:
     """Fit prior · likelihood^power in the `active` lanes, from `first` or else from the prior."""
     target = Target(model, summaries, h, jnp.dtype(dtype))
-    first = prior_fit(model.spaces[h], len(active), target.dtype) if first is None else first
+    if first is None:
+        # Starts are dispersed, so that chains on one dataset do not all favour the same mode.
+        first = prior_fit(model.spaces[h], len(active), target.dtype)
+        aside = streams.unit(streams.bits(keys, 2**31, (len(net),))) - 0.5
+        first = first._replace(loc=first.place(aside))
 
-    def one_round(carry: tuple[Array, _Round]) -> tuple[Array, _Round]:
-        count, old = carry
+    def one_round(carry: tuple[Array, _Round, Array]) -> tuple[Array, _Round, Array]:
+        count, old, history = carry
         v = shifted(net, keys, 2 * count)
-        u, log_likelihood, log_weights = population(target, old.fit, v, power.astype(dtype))
+        seen, log_likelihood = _explore(target, old.fit, v, power.astype(dtype))
+        u, log_weights = seen.u, _below_top(seen.log_mass)
+        log_mass = seen.log_mass.max(0) + jnp.log(jnp.exp(log_weights).sum(0))
         quality = jnp.nan_to_num(_effective_share(log_weights))
         rough = quality < _EFFECTIVE_SHARE
         heat = jax.lax.cond(
@@ -106,20 +130,29 @@ def warm_up(
         wider = old.fit._replace(root=3 * old.fit.root, inverse=old.fit.inverse / 3)
         fit = _where(jnp.isfinite(fit.log_volume), fit, wider)
 
-        # Resample one point by its weight.
+        # Resample a point by its weight from each of a few groups, and the start from those.
         luck = streams.unit(streams.bits(keys, 2 * count + 1, (len(log_weights),)))
-        points = jnp.concatenate([u, log_likelihood[None]])
-        drawn = best_point(points, log_weights - jnp.log(-jnp.log(luck)))
+        lots = log_weights - jnp.log(-jnp.log(luck))
+        rows = jnp.concatenate([u, jnp.stack([log_likelihood, *seen[1:], lots.astype(dtype)])])
+        groups = rows.reshape(len(rows), _GROUPS, -1, len(active))
+        picks = jax.vmap(lambda group: best_point(group, group[-1]), 1, 1)(groups)
+        drawn = best_point(picks[: len(u) + 1], picks[-1])
+        history = history.at[:, count].set(jnp.where(old.done, -jnp.inf, picks), mode="drop")
         start, value = _where(quality > 0, (drawn[:-1], drawn[-1]), (old.start, old.log_likelihood))
         done = (quality > _GOOD_SHARE) | (~rough & (old.quality >= _EFFECTIVE_SHARE))
         done |= (value == -jnp.inf) & (count >= _BLIND_ROUNDS)
         halfway = _where(count == rounds // 2, fit, old.halfway)
-        return count + 1, _where(old.done, old, _Round(fit, halfway, start, value, quality, done))
+        new = _Round(fit, halfway, start, value, log_mass, quality, done)
+        return count + 1, _where(old.done, old, new), history
 
-    nothing = jnp.full_like(first.loc[0], -jnp.inf)
-    state = _Round(first, first, first.loc, nothing, jnp.zeros_like(first.skew[0]), ~active)
-    _, (fit, halfway, start, value, quality, done) = jax.lax.while_loop(
-        lambda carry: (carry[0] < rounds) & ~carry[1].done.all(), one_round, (jnp.array(0), state)
+    size, nothing = len(first.loc), jnp.full_like(first.loc[0], -jnp.inf)
+    state = _Round(first, first, first.loc, nothing, nothing, 0 * first.skew[0], ~active)
+    kept = MAX_ROUNDS if size <= FEW_PARAMETERS else 1  # more parameters start from one mode
+    history = jnp.broadcast_to(nothing, (size + 4, kept, _GROUPS, len(active)))
+    _, (fit, halfway, start, value, log_mass, quality, done), history = jax.lax.while_loop(
+        lambda carry: (carry[0] < rounds) & ~carry[1].done.all(),
+        one_round,
+        (jnp.array(0), state, history),
     )
     growth = jnp.log(lanes.diagonal(fit.root) / lanes.diagonal(halfway.root)).max(0)
     travel = jnp.where(target.circular[:, None], 0, jnp.abs(halfway.standardise(fit.loc))).max(0)
@@ -128,7 +161,10 @@ def warm_up(
     rounding = jnp.finfo(dtype).eps * (jnp.abs(fit.loc) + floor)
     resolution = (lanes.diagonal(fit.root) / rounding).min(0)
     params = cast(target.constrain(start)[0], jnp.float64)
-    return Warm(fit, start, params, value, quality, drifting, resolution)
+    lost = jnp.zeros_like(value)
+    if size <= FEW_PARAMETERS:
+        fit, lost = spanning(target, fit, log_mass, Seen(history[:size], *history[-3:-1]))
+    return Warm(fit, start, params, value, quality, drifting, resolution, lost)
 
 
 @kernel

@@ -75,7 +75,7 @@ class NumPyroModel(Model):
         if observed in kwargs:
             raise ValueError(f"kwargs must not hold the data, {observed!r}: pass them to detect.")
         self._set_parameters(NumPyroPrior(fn, observed, dict(kwargs)), null)
-        if np.isnan(to_host(_null_density(self))).all():
+        if not np.isfinite(to_host(_null_density(self))).any():
             raise ValueError(
                 f"The density is NaN at null={dict(null)}, as it is where a scale is 0. Write the "
                 "model in non-centred form (scale * z, with z standard), or move the null."
@@ -113,12 +113,11 @@ def _scale(site: dict[str, Any]) -> Any:
 
 @kernel
 def _null_density(model: Model) -> Array:
-    """The log density under H0, of a few datasets drawn under H1."""
+    """The joint log density under H0, of a few parameters and datasets drawn from it."""
 
     def one(key: Array) -> Array:
-        keys = jax.random.split(key, 3)
-        x = model.simulate(keys[0], model.spaces[1].draw(keys[1])[0])
-        params = model.spaces[0].draw(keys[2])[0]
-        return model.log_likelihood(x, params)
+        keys, space = jax.random.split(key), model.spaces[0]
+        params, log_prior = space.constrain(space.mean + jax.random.normal(keys[0], (space.size,)))
+        return log_prior + model.log_likelihood(model.simulate(keys[1], params), params)
 
     return jax.lax.map(one, jax.random.split(jax.random.key(0), 4))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -40,11 +41,11 @@ class Site:
         return slice(self.start, self.start + math.prod(self.free_shape))
 
 
-def describe(prior: Prior, fixed: Mapping[str, Any] = {}) -> tuple[Site, ...]:
+def describe(prior: Prior, fixed: Mapping[str, Any]) -> tuple[Site, ...]:
     """The parameters of `prior` that are not in `fixed`."""
     sites: list[Site] = []
 
-    def visit(name: str, site: Any) -> Array:
+    def visit(fixed: Mapping[str, Any], name: str, site: Any) -> Array:
         if name in fixed:
             return fixed[name]
         if site.support.is_discrete:
@@ -61,7 +62,7 @@ def describe(prior: Prior, fixed: Mapping[str, Any] = {}) -> tuple[Site, ...]:
         return transform(jnp.zeros(free_shape))
 
     with tracing(prior.runs_user_code):
-        jax.eval_shape(lambda prior: prior.walk(visit), prior)
+        jax.eval_shape(lambda prior, fixed: prior.walk(partial(visit, fixed)), prior, dict(fixed))
     if sites and sites[-1].span.stop > MAX_PARAMETERS:
         raise ValueError(
             f"The prior has {sites[-1].span.stop:,} parameters; the limit is {MAX_PARAMETERS}."
@@ -187,7 +188,8 @@ class Space(Node):
         if len(draws) < _SURVEY_DRAWS // 16 or (np.ptp(draws, axis=0) == 0).any():
             raise ValueError(
                 "The prior's draws are not finite, or do not vary. Check its parameters; if they "
-                "are float32 arrays, give them as Python or NumPy numbers instead."
+                "are float32 arrays, give them as Python or NumPy numbers instead. If the null "
+                "sets the scale of a latent site to 0, write that site in non-centred form."
             )
         low, first, median, third, high = np.quantile(draws, [0.002, 0.25, 0.5, 0.75, 0.998], 0)
         heavy = (high - low > _HEAVY_TAILS * (third - first)) & (third > first)

@@ -37,13 +37,11 @@ class StudyPlan:
     pilot: Study
 
     def __repr__(self) -> str:
-        left_out = f" Left out, as unresolved: {', '.join(self.unresolved)}." * bool(
-            self.unresolved
-        )
-        return (
+        text = (
             f"About {self.datasets:,} datasets a side, {self.seconds:,.0f} s and "
-            f"{self.memory / 1e6:,.0f} MB, from a pilot of {self.pilot.datasets[0]:,} a side.{left_out}"
+            f"{self.memory / 1e6:,.0f} MB, from a pilot of {self.pilot.datasets[0]:,} a side."
         )
+        return text + f" Unresolved there: {', '.join(self.unresolved)}." * bool(self.unresolved)
 
 
 def plan_study(

@@ -1,0 +1,40 @@
+"""Catching a column of data set against a flat mean, which silently counts each value n times."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+
+def refuse_crossed_data(log_likelihood: Callable[[Any], Any], x: Any) -> None:
+    """Raise if n values make an n × n table, but would not as a column in place of flat, or back."""
+    leaves, structure = jax.tree.flatten(x)
+    for i, leaf in enumerate(leaves):
+        if leaf.size == 1 or leaf.size not in leaf.shape:
+            continue
+        tables = _tables(jax.make_jaxpr(log_likelihood)(x), leaf.size)
+        if not tables:
+            continue
+        other = leaf[:, None] if leaf.ndim == 1 else leaf.ravel()
+        try:
+            turned = structure.unflatten([*leaves[:i], other, *leaves[i + 1 :]])
+            program = jax.make_jaxpr(lambda x: log_likelihood(x))(turned)
+        except Exception:  # the likelihood takes the data only as they are
+            continue
+        if _tables(program, leaf.size) < tables:
+            raise ValueError(
+                f"Data of shape {leaf.shape} broadcast to {leaf.size} × {leaf.size} inside the "
+                f"likelihood, which counts each value {leaf.size} times. Give them shape "
+                f"{other.shape}, or if the table is meant, reshape them inside the function."
+            )
+
+
+def _tables(program: Any, size: int) -> int:
+    """How many arrays in a traced program have two axes of this size."""
+    if isinstance(program, tuple | list):
+        return sum(_tables(part, size) for part in program)
+    return sum(
+        sum(getattr(out.aval, "shape", ()).count(size) > 1 for out in step.outvars)
+        + _tables(list(step.params.values()), size)
+        for step in getattr(program, "eqns", ())
+    )
