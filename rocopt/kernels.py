@@ -173,7 +173,7 @@ class kernel:
 
         def compiled() -> _Program:
             with precise():
-                executable = lowered.compile(_options(device.platform))
+                executable = lowered.compile(compiler_options(device.platform))
             return _Program(executable, _lapack if "lapack_" in text else nullcontext())
 
         # A model rebuilt from the same code is traced again, but not compiled again.
@@ -185,7 +185,8 @@ def _runs_user_code(args: tuple[Any, ...]) -> bool:
     return any(isinstance(arg, Node) and arg.runs_user_code for arg in args)
 
 
-def _options(platform: str) -> dict[str, Any]:
+def compiler_options(platform: str) -> dict[str, Any]:
+    """XLA's settings for a kernel."""
     if platform != "cpu":
         return {}
     # Each core has a batch of its own, so XLA must not split one between them.

@@ -1,0 +1,153 @@
+"""Effective draws of log LR a second on the imaging model: rocopt, BlackJAX and NumPyro.
+
+    python -m benchmarks.sampling [small] [paper]
+
+Every sampler gets the same reduced n × n likelihood in float32, and 1,000 draws a dataset. Times
+include warm-up and leave out compilation. rocopt's also include the reduction, the diagnostics and
+the parameters' draws; the peers' do not. Each peer gets a thread a core, the better of `vmap` and
+`lax.map`, and the better of XLA's default compiler options and rocopt's.
+"""
+
+import argparse
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from blackjax.mcmc.slice import fixed_order, stepping_out
+from numpyro.infer.hmc import hmc
+
+import rocopt
+from rocopt.inference.batches import workers
+from rocopt.inference.diagnostics import effective_size
+from rocopt.inference.streams import dataset_streams
+from rocopt.inference.target import summarise
+from rocopt.kernels import cast, compiler_options, to_host
+from rocopt.models import Exoplanet, spot_profiles
+from rocopt.models.lanes import lanes_first
+from rocopt.studies.truth import simulate
+
+SHAPES = {"small": (10, 2, 4), "paper": (20, 2, 425)}
+DATASETS = {"small": 4096, "paper": 1024}
+SIGNAL, PRIOR_SD, DRAWS = 0.3, 2.0, 1000
+LANES = {"vmap": 128, "map": 8}
+
+
+def workload(name):
+    """The model, and datasets of which every other one holds a signal."""
+    model = Exoplanet(spot_profiles(*SHAPES[name]), dist.LogNormal(np.log(SIGNAL), PRIOR_SD))
+    indices = np.arange(DATASETS[name])
+    signals = np.tile(SIGNAL * (indices % 2), (2, 1))
+    return model, to_host(simulate(model, signals, dataset_streams(0, 1, indices), h=1))
+
+
+def speed(job, repeats):
+    """`job` returns (datasets, draws) of log LR."""
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        log_lr = job()
+        seconds.append(time.perf_counter() - began)
+    return np.nansum(jax.jit(effective_size)(np.asarray(log_lr).T)) / min(seconds)
+
+
+def by_cholesky(model, summary, eta):
+    first, second = eta - summary.centre
+    weights = jnp.stack([first, second, first * first, first * second, second * second])
+    matrix = jnp.eye(summary.terms.shape[1]) + jnp.tensordot(weights, summary.terms, 1)
+    return -2 * summary.power * jnp.log(jnp.diag(jnp.linalg.cholesky(matrix))).sum()
+
+
+def by_rocopt(model, summary, eta):
+    return model.log_densities(1, *jax.tree.map(lambda x: x[..., None], (summary, eta)))[0]
+
+
+def blackjax_slice(density, key, start):
+    sampler = blackjax.coordinate_slice(
+        density,
+        interval=stepping_out,
+        coordinate_order=fixed_order,
+        initial_widths=5.0,
+        max_expansions=4,
+    )
+
+    def step(state, key):
+        state = sampler.step(key, state)[0]
+        return state, (state.position, state.logdensity)
+
+    return jax.lax.scan(step, sampler.init(start), jax.random.split(key, DRAWS + 20))[1]
+
+
+def numpyro_nuts(density, key, start):
+    init, step = hmc(lambda u: -density(u))
+
+    def one(state, _):
+        state = step(state)
+        return state, (state.z, -state.potential_energy)
+
+    first = init(start, 150, forward_mode_differentiation=True, rng_key=key)
+    return jax.lax.scan(one, first, length=DRAWS + 150)[1]
+
+
+def peer_speed(model, summaries, sampler, likelihood, mapping, options):
+    def log_prior(u):
+        return -(((u - np.log(SIGNAL, dtype="f4")) / PRIOR_SD) ** 2).sum(-1) / 2
+
+    def chain(job):
+        def density(u):
+            value = likelihood(model, job[0], jnp.exp(u)) + log_prior(u)
+            return jnp.where(jnp.isfinite(value), value, -jnp.inf)
+
+        u, values = sampler(density, job[1], jnp.full(2, np.log(SIGNAL)))
+        return (log_prior(u) - values)[-DRAWS:]
+
+    def batch(number):
+        rows = slice(number * LANES[mapping], (number + 1) * LANES[mapping])
+        keys = jax.random.split(jax.random.key(number), LANES[mapping])
+        return jax.tree.map(lambda x: x[rows], summaries), keys
+
+    every = jax.vmap(chain) if mapping == "vmap" else lambda jobs: jax.lax.map(chain, jobs)
+    run, cores = jax.jit(every).lower(batch(0)).compile(options), len(workers())
+    # Batched LAPACK can deadlock across threads, so it runs in one and is credited with all.
+    threads = 1 if (likelihood, mapping) == (by_cholesky, "vmap") else cores
+    batches = [batch(number) for number in range(threads)]
+    with ThreadPoolExecutor(threads) as pool:
+        rate = speed(lambda: np.vstack(list(pool.map(lambda b: np.asarray(run(b)), batches))), 1)
+    return rate * cores / threads
+
+
+PEERS = {
+    "BlackJAX slice, rocopt's determinant": (blackjax_slice, by_rocopt),
+    "BlackJAX slice, Cholesky": (blackjax_slice, by_cholesky),
+    "NumPyro NUTS, Cholesky": (numpyro_nuts, by_cholesky),
+}
+
+
+def compare(name, peers=tuple(PEERS)):
+    model, xs = workload(name)
+    rocopt.sample(model, xs, DRAWS)
+    ours = speed(lambda: rocopt.sample(model, xs, DRAWS).log_lr01, 5)
+    print(f"{name} {SHAPES[name]}, JAX {jax.__version__}\n  rocopt: {ours:.3g}", flush=True)
+    summaries = cast(to_host(summarise(model, xs[: LANES["vmap"] * len(workers())])), "float32")
+    summaries, tuned = to_host(lanes_first(summaries)), compiler_options(jax.default_backend())
+    for label in peers:
+        rates = {
+            (mapping, "tuned" if options else "default"): peer_speed(
+                model, summaries, *PEERS[label], mapping, options
+            )
+            for mapping, options in itertools.product(LANES, ({}, tuned))
+        }
+        best = max(rates, key=rates.get)
+        print(f"  {label} {best}: {rates[best]:.3g}, ratio {ours / rates[best]:.0f}", flush=True)
+    return ours
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(SHAPES))
+    for chosen in parser.parse_args().workloads:
+        compare(chosen)
