@@ -22,6 +22,13 @@ _HOMES = {
     "studies.sweep": "sweep",
     "studies.sweep_result": "Sweep",
     "studies.study": "Study",
+    "inference.unbounded": "UnboundedMaximum",
+    "detectors.bayes_rule": "BayesRule Costs",
+    "detectors.conditional": "ConditionalLR",
+    "detectors.receivers": "MaxRatio glrt",
+    "studies.risk": "compare_risks minimax risk",
+    "studies.least_favourable": "least_favourable",
+    "studies.envelope": "power_envelope",
 }
 _MODULES = {name: home for home, names in _HOMES.items() for name in names.split()}
 _PACKAGES = ("imaging", "models", "plot", "report", "roc")

@@ -13,6 +13,7 @@ from rocopt.inference.pseudo_target import Fit, sobol
 from rocopt.inference.status import Status, flag
 from rocopt.inference.streams import Use, branch
 from rocopt.inference.target import exact_log_likelihood, parameters
+from rocopt.inference.unbounded import unbounded, warn_unbounded
 from rocopt.inference.warmup import FEW_PARAMETERS, MAX_ROUNDS, Warm, laplace, warm_up
 from rocopt.kernels import once, to_host
 from rocopt.models import BaseModel
@@ -179,6 +180,17 @@ class Side:
         peak = maximise(
             self.model, self.summaries, self.fit, samples.best, self._climb_ticks, h=self.h
         )
-        self._fail(~np.asarray(peak.converged), Status.NO_MAXIMUM)
-        params = to_host(parameters(self.model, np.asarray(peak.u, float)[:, None], h=self.h))
-        return np.asarray(peak.value, float), jax.tree.map(lambda x: x[:, 0], params)
+        start, end, value = (np.asarray(x, float) for x in (samples.best, peak.u, peak.value))
+
+        def params_at(u: np.ndarray) -> Any:
+            found = to_host(parameters(self.model, u[:, None], h=self.h))
+            return jax.tree.map(lambda x: x[:, 0], found)
+
+        def height(u: np.ndarray) -> np.ndarray:
+            params = jax.tree.map(lambda x: np.moveaxis(x, 0, -1), params_at(u))
+            return to_host(exact_log_likelihood(self.model, self.summaries, params, h=self.h))
+
+        endless = self.alive & unbounded([self.space], start, end, value, height)
+        warn_unbounded(endless, f"The likelihood under H{self.h}")
+        self._fail(~np.asarray(peak.converged) & ~endless, Status.NO_MAXIMUM)
+        return np.where(endless, np.inf, value), params_at(np.where(endless, np.nan, end))

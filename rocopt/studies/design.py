@@ -13,6 +13,7 @@ from rocopt.detectors import (
     GLRT2,
     PLR,
     BayesFactor,
+    BayesRule,
     Clairvoyant,
     Detector,
     Statistic,
@@ -50,14 +51,14 @@ def checked_detectors(model: BaseModel, detectors: Any) -> tuple[Detector, ...]:
         scorer = check_detector(detector).scorer
         first = scorers.setdefault(scorer, scorer)
         if not same_score(first, scorer):
-            raise ValueError(f"Two statistics are called {scorer.name!r}. Give each a name=.")
+            raise ValueError(f"Two detectors are called {scorer.name!r}. Give each a name=.")
     return tuple(scorers)
 
 
 def same_score(first: Detector, second: Detector) -> bool:
     """Whether two detectors without thresholds compute the same thing."""
-    if isinstance(first, Statistic) and isinstance(second, Statistic):
-        return first == second and first.same_function(second)
+    if isinstance(first, Statistic | BayesRule):
+        return first == second and first.same_function(second)  # type: ignore[arg-type]
     return first == second
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtri
 
-from rocopt.detectors import Statistic
+from rocopt.detectors import BayesRule, Statistic
 from rocopt.detectors.base import Analysed
 from rocopt.inference.streams import Use, branch, dataset_streams
 from rocopt.inference.target import exact_log_likelihood, summarise
@@ -74,6 +74,10 @@ def _probe(design: Design, indices: np.ndarray) -> tuple[dict[str, np.ndarray], 
     for detector in design.detectors:
         if isinstance(detector, Statistic):
             parts[repr(detector)] = _by_lane(detector.scores(seen), len(indices))
+        elif isinstance(detector, BayesRule):
+            sides = [h for h in (0, 1) if detector.costs.varies(h)]
+            stakes = [detector.costs.at(h, lanes_first[1 - h][0], len(indices))[1] for h in sides]
+            parts[f"the costs of {detector!r}"] = _by_lane(stakes, len(indices))
     if design.mixture is not None:
         weights = design.draw(0, streams)[2]["weight"]
         parts["the mixture for min_pfa"] = np.log(_finite(weights) + 1e-300)

@@ -1,0 +1,151 @@
+"""Likelihood ratios at given parameter values, or between given densities on a grid of them."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import logsumexp
+
+from rocopt.detectors.base import Analysed
+from rocopt.detectors.ratios import RatioTest, shown
+from rocopt.inference.posterior import Plan, Posterior
+from rocopt.inference.target import summarise
+from rocopt.kernels import kernel, to_host
+from rocopt.models import BaseModel
+from rocopt.models.space import Space, like
+
+MAX_GRID = 512
+ARGUMENTS = "null_signal", "signal"
+
+
+def grid_points(grid: Any, argument: str) -> list[Any]:
+    """A list of parameter values, or a dict of lists for all their combinations, as plain values."""
+    if isinstance(grid, Mapping):
+        axes = [v if isinstance(v, list | tuple) or np.ndim(v) else [v] for v in grid.values()]
+        grid = itertools.islice(itertools.product(*axes), MAX_GRID + 1), list(grid)
+        grid = [dict(zip(grid[1], values, strict=True)) for values in grid[0]]
+    if not isinstance(grid, list | tuple | range) and not np.ndim(grid):
+        raise TypeError(f"{argument} must be a list of parameter values, got {grid!r}.")
+    if not 1 <= len(grid) <= MAX_GRID:
+        raise ValueError(f"{argument} must have 1 to {MAX_GRID} points.")
+    return [plain(point, argument) for point in grid]
+
+
+def plain(point: Any, argument: str) -> Any:
+    """Parameter values as floats, lists and dicts."""
+    if isinstance(point, Mapping):
+        return {name: plain(value, argument) for name, value in point.items()}
+    if np.asarray(point).dtype.kind not in "fiu":
+        raise TypeError(f"{argument} must hold real numbers, got {point!r}.")
+    return np.asarray(point, float).tolist()
+
+
+def stacked(space: Space, points: list[Any] | None, argument: str) -> Any:
+    """Parameters with the points first. Without points, None if the prior stands in for them."""
+    if points is None and space.size:
+        if space.improper:
+            raise ValueError(
+                f"The prior of {', '.join(space.improper)} is improper: give {argument}."
+            )
+        return None
+    rows = (
+        [space.fixed]
+        if points is None
+        else [space.fixed | like(space, p, argument) for p in points]
+    )
+    if missing := [name for name in space.names if any(name not in row for row in rows)]:
+        raise ValueError(f"{argument} must give every unknown parameter, and lacks {missing}.")
+    return space.prior.pack({name: np.stack([row[name] for row in rows]) for name in rows[0]})
+
+
+@kernel
+def _at_points(model: BaseModel, summaries: Any, points: Any, lanes: Array, *, h: int) -> Array:
+    def one(point: Any) -> Array:
+        params = jax.tree.map(lambda x: jnp.repeat(x[..., None], len(lanes), -1), point)
+        return model.log_densities(h, summaries, params)
+
+    return jax.lax.map(one, points) if jax.tree.leaves(points) else one(points)[None]
+
+
+def log_densities(
+    model: BaseModel, summaries: Any, h: int, points: Any, posterior: Posterior, plan: Plan
+) -> np.ndarray:
+    """log p(x|θ) as (points, datasets). Where `points` is None, the one row is log p(x|Hh)."""
+    if points is not None:
+        return to_host(_at_points(model, summaries, points, posterior.status, h=h))
+    assert posterior.evidence is not None
+    evidence = posterior.evidence[h]
+    assert evidence is not None
+    return evidence.scaled(np.array(plan.powers))[0][:, :1].T
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class ConditionalLR(RatioTest):
+    """The likelihood ratio at given parameter values: the best test if those are the truth.
+
+    Args:
+        signal: H1's parameters. None averages over their prior.
+        null_signal: The same under H0.
+    """
+
+    #: JSON: for each hypothesis, null or its points and their weights.
+    densities: str
+    label: str  # type: ignore[misc]
+
+    def __init__(
+        self,
+        signal: Any,
+        null_signal: Any = None,
+        zeta: float | None = None,
+        *,
+        log_zeta: float | None = None,
+    ) -> None:
+        super().__init__(zeta, log_zeta=log_zeta)
+        given = zip((null_signal, signal), ARGUMENTS, strict=True)
+        points = [None if value is None else plain(value, name) for value, name in given]
+        sides = [None if point is None else [[point], [1.0]] for point in points]
+        label = " against ".join(worded(point) for point in points[::-1] if point is not None)
+        vars(self).update(
+            densities=json.dumps(sides, sort_keys=True), label=f"LR at {label or 'the priors'}"
+        )
+
+    @staticmethod
+    def between(points: Any, weights: Any, label: str) -> "ConditionalLR":
+        """The ratio of two mixtures, from each hypothesis's points, or None, and their weights."""
+        sides = [
+            None if p is None else [p, w.tolist()] for p, w in zip(points, weights, strict=True)
+        ]
+        return ConditionalLR(None)._with(densities=json.dumps(sides, sort_keys=True), label=label)
+
+    def _sides(self, model: BaseModel) -> list[tuple[Any, Any]]:
+        sides = [side or [None, [1.0]] for side in json.loads(self.densities)]
+        return [
+            (stacked(space, points, name), np.array(weights))
+            for space, (points, weights), name in zip(model.spaces, sides, ARGUMENTS, strict=True)
+        ]
+
+    def requires(self, model: BaseModel) -> dict[str, Any]:
+        return {"powers": (0.0,)} if any(p is None for p, _ in self._sides(model)) else {}
+
+    def scores(self, seen: Analysed) -> np.ndarray:
+        summaries, means = summarise(seen.model, seen.xs), []
+        for h, (points, weights) in enumerate(self._sides(seen.model)):
+            values = log_densities(seen.model, summaries, h, points, seen.posterior, seen.plan)
+            means.append(logsumexp(values, 0, weights[:, None]))
+        return (means[1] - means[0])[:, None]
+
+    def __repr__(self) -> str:
+        return f"ConditionalLR({', '.join([repr(self.label), *shown('zeta', self.log_zeta)])})"
+
+
+def worded(point: Any) -> str:
+    """Plain parameter values, briefly."""
+    if isinstance(point, Mapping):
+        return ", ".join(f"{name}={worded(value)}" for name, value in point.items())
+    return f"[{', '.join(map(worded, point))}]" if isinstance(point, list) else f"{point:.4g}"
