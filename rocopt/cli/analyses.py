@@ -14,6 +14,7 @@ from rocopt.cli.building import naming, stored_detector
 from rocopt.cli.study_file import Analysis
 from rocopt.detectors import Detector
 from rocopt.report import Table
+from rocopt.roc import TooFewDatasets
 from rocopt.studies.study import Study
 from rocopt.studies.sweep_result import Sweep
 
@@ -89,11 +90,15 @@ def _roc_figure(result: Result, asked: Analysis) -> Figure | None:
 
 def _surfaces_figure(result: Result, asked: Analysis) -> Figure | None:
     families = [detector for detector in result.detectors if len(detector.members()) > 1]
-    if not isinstance(result, Study) or not families or result.datasets[0] < 40:
+    if not isinstance(result, Study) or not families:
         return None
     figure, axes = panels(len(families))
     for detector, ax in zip(families, axes, strict=True):
-        plot.surface(result, detector, ax=ax)
+        try:
+            plot.surface(result, detector, ax=ax)
+        except TooFewDatasets:
+            ax.text(0.5, 0.5, f"Too few datasets for {detector.name}", ha="center")
+            ax.set_axis_off()
     return figure
 
 

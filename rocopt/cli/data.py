@@ -15,7 +15,9 @@ MAX_TEXT_BYTES = 200_000_000
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NUMBER_START = re.compile(r"""[\s,;|"'(]*[-+]?\.?\d""")
-_NUMBER_LIKE = re.compile(r"\(?[-+]?\.?\d\S*|#?n/?a|null|none|-", re.IGNORECASE)
+_SHEET_ERROR = r"#(?:N/A|DIV/0!|VALUE!|NUM!|REF!|NAME\?)"
+_NUMBER_LIKE = re.compile(rf"\(?[-+]?(\.?\d\S*|nan|inf)|n/?a|null|none|{_SHEET_ERROR}", re.I)
+_COMMENT = re.compile(f"(?!{_SHEET_ERROR})#.*")
 
 
 def read_arrays(path: Path, expected: Any = None) -> Any:
@@ -73,36 +75,24 @@ def _read_numpy(path: Path) -> Any:
 
 def _read_table(path: Path, expected: Any) -> tuple[list[str], np.ndarray]:
     """Headings, if any, and the numbers. Titles, blank rows and # comments are skipped."""
-    text = read_text(path, MAX_TEXT_BYTES).replace("−", "-")
+    text = _COMMENT.sub("", read_text(path, MAX_TEXT_BYTES).replace("−", "-"))
     every = enumerate(text.splitlines(), start=1)
-    lines = {n: kept for n, line in every if (kept := _uncommented(line)).strip(',;|"\t \xa0\x1a')}
+    lines = {n: line for n, line in every if line.strip(",;|\t \xa0\x1a")}
     body = "".join(line for line in lines.values() if _NUMBER_START.match(line))
     separator = next((mark for mark in ";\t|," if mark in body), None)
-    rows = {n: _cells(line, separator) for n, line in lines.items()}
-    first = next((n for n, row in rows.items() if _starts_the_data(row)), None)
-    if first is None:
-        raise ValueError(f"{path} holds no numbers.")
-    above = [row for n, row in rows.items() if n < first]
-    rows = {n: row for n, row in rows.items() if n >= first}
-    width = max(map(len, rows.values()))
-    names = above[-1] if above and len(above[-1]) == width else []
-    doubtful = separator == "," and width == 2 and not names and not _wants_pairs(expected)
-    if doubtful and len(rows) > 1 and all(_DECIMAL_COMMA.fullmatch(lines[n].strip()) for n in rows):
-        raise ValueError(
-            f"{path}: line {first} could hold a decimal comma, or two columns. Use decimal "
-            "points, or give the two columns headings."
-        )
-    padded = {n: row + [""] * (width - len(row)) for n, row in rows.items()}
-    used = [i for i in range(width) if any(row[i] for row in padded.values())]
-    if names and not names[0] and len(used) > 1:  # the row labels that pandas and R write
+    names, rows = _headed({n: _cells(line, separator) for n, line in lines.items()}, path)
+    doubtful = separator == "," and len(names) == 2 and not any(names) and len(rows) > 1
+    if doubtful and not _wants_pairs(expected):
+        _refuse_decimal_commas({n: lines[n].strip() for n in rows}, path)
+    used = [i for i in range(len(names)) if any(row[i] for row in rows.values())]
+    if any(names) and not names[0] and len(used) > 1:  # the row labels that pandas and R write
         used = [i for i in used if i]
-    table = [[_number(row[i], n, path) for i in used] for n, row in padded.items()]
-    return [names[i] for i in used] if names else [], np.array(table)
-
-
-def _uncommented(line: str) -> str:
-    """A spreadsheet's #N/A is a value, and no comment."""
-    return re.split(r"#(?!N/A|DIV/0!|VALUE!|NUM!|REF!|NAME\?)", line, maxsplit=1)[0]
+    if isinstance(expected, dict):
+        wanted = [i for i in used if names[i].lower() in map(str.lower, expected)]
+        used = wanted if len(wanted) == len(expected) else used
+    commas = any("," in row[i] and "." not in row[i] for row in rows.values() for i in used)
+    table = [[_number(row[i], commas, n, path) for i in used] for n, row in rows.items()]
+    return [names[i] for i in used] if any(names) else [], np.array(table)
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -110,32 +100,49 @@ def _cells(line: str, separator: str | None) -> list[str]:
         cells = line.split()
     else:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    cells = [cell.strip().strip("\"'") for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+    return [cell.strip().strip("\"'") for cell in cells]
+
+
+def _headed(rows: dict[int, list[str]], path: Path) -> tuple[list[str], dict[int, list[str]]]:
+    """A heading for each column, empty if there is none, and the rows of data at that width."""
+    first = next((n for n, row in rows.items() if _starts_the_data(row)), None)
+    if first is None:
+        raise ValueError(f"{path} holds no rows of numbers.")
+    above = [n for n in rows if n < first]
+    if len(above) > 1 and re.search(r"\d\.\d|^$", "".join(rows[above[-1]])):
+        first = above.pop()  # a spoilt first value, under the true heading
+    heading = rows[above[-1]] if above else []
+    rows = {n: row for n, row in rows.items() if n >= first and (any(row) or len(row) == 1)}
+    width = max(map(len, rows.values()))
+    filled = max(i + 1 for row in rows.values() for i, cell in enumerate(row) if cell)
+    names = [*heading, *[""] * width][:width] if len(heading) >= filled else [""] * width
+    return names, {n: row + [""] * (width - len(row)) for n, row in rows.items()}
 
 
 def _starts_the_data(row: list[str]) -> bool:
     """A row with a mistyped number must be refused, so it cannot pass for a title."""
-    numeric = [
-        _NUMBER_LIKE.fullmatch(cell) or cell.lower() in ("nan", "inf", "-inf") for cell in row
-    ]
-    is_pandas_heading = row == ["", *map(str, range(len(row) - 1))]
-    filled = [bool(flag) for flag, cell in zip(numeric, row, strict=True) if cell]
-    return (
-        bool(filled) and not is_pandas_heading and 2 * sum(filled) >= len(filled) + (not filled[0])
-    )
+    numeric = [bool(_NUMBER_LIKE.fullmatch(cell)) for cell in row if cell]
+    if not numeric or row == ["", *map(str, range(len(row) - 1))]:  # the second is pandas' heading
+        return False
+    return 2 * sum(numeric) >= len(numeric) + (not numeric[0])
+
+
+def _refuse_decimal_commas(lines: dict[int, str], path: Path) -> None:
+    if all(map(_DECIMAL_COMMA.fullmatch, lines.values())):
+        raise ValueError(
+            f"{path}: line {min(lines)} could hold a decimal comma, or two columns. Use decimal "
+            "points, or give the two columns headings."
+        )
 
 
 def _wants_pairs(expected: Any) -> bool:
     return isinstance(expected, tuple) or math.prod(getattr(expected, "shape", ())[1:]) == 2
 
 
-def _number(cell: str, line: int, path: Path) -> float | complex:
+def _number(cell: str, commas: bool, line: int, path: Path) -> float | complex:
     place = f"{path}: line {line}"
-    if _THOUSANDS.fullmatch(cell):
-        raise ValueError(f"{place} has {cell!r}, which is ambiguous. Use decimal points.")
+    if _THOUSANDS.fullmatch(cell) or (commas and "." in cell):
+        raise ValueError(f"{place} has {cell!r}, which is ambiguous. Write it like 1234.5.")
     try:
         text = cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
         return complex(text) if "j" in text else float(text)

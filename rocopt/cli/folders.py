@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -26,11 +27,12 @@ def defaults(digest: str) -> list[Path]:
     ours = []
     for folder in sorted(Path().glob("results*")):
         with suppress(ValueError, OSError):
-            if (folder / MANIFEST).exists() and read_request(folder)[0] == digest:
+            saved = re.fullmatch(r"results(-\d+)?", folder.name) and (folder / MANIFEST).exists()
+            if saved and read_request(folder)[0] == digest:
                 ours.append(folder)
     names = (Path("results" if n == 1 else f"results-{n}") for n in itertools.count(1))
     free = next(f for f in names if not f.exists() or (f.is_dir() and not any(f.iterdir())))
-    return [*(f for f in ours if f.name.removeprefix("results").strip("-0123456789") == ""), free]
+    return [*ours, free]
 
 
 def refuse_foreign(folder: Path) -> None:

@@ -30,6 +30,8 @@ _AS_GIVEN = {"draws", "seed", "sampler", "evaluations", "min_pfa", "batch_size"}
 
 def run(file: StudyFile) -> None:
     """Check all of the file, run it, and publish the results."""
+    if file.out is not None:
+        folders.refuse_foreign(Path(file.out).expanduser())
     builder = Builder(file.folder)
     model_at = _swept_model(file, builder)
     model = builder.model(file.model) if model_at is None else model_at(file.sweep.values[0])  # type: ignore[union-attr, index]
@@ -46,7 +48,7 @@ def run(file: StudyFile) -> None:
         datasets = plan.datasets, plan.datasets
     job: Callable[..., Any] = partial(rocopt.run_study, model)
     if (points := file.sweep) is not None:
-        job = partial(sweep, model_at or model, pfa=pfas[0], values=points.values)
+        job = partial(sweep, model_at or model, pfa=max(pfas), values=points.values)
         job = partial(job, name=points.name or points.setting)
         if points.signals is not None:
             del settings["signal"]
@@ -128,18 +130,21 @@ def _swept_model(file: StudyFile, builder: Builder) -> Callable[[Any], BaseModel
 
 def _run_saved(job: Callable[..., Any], file: StudyFile, analysis: Analysis) -> tuple[Any, Path]:
     """The job's result, and the folder that took it: the one given, or else the first that fits."""
+
+    def run_in(folder: Path) -> tuple[Any, Path]:
+        with _progress(
+            folder, partial(folders.write_request, folder, file.digest, analysis)
+        ) as show:
+            return job(out=folder, progress=show), folder
+
     *earlier, last = [Path(file.out).expanduser()] if file.out else folders.defaults(file.digest)
-    for folder in [*earlier, last]:
-        folders.refuse_foreign(folder)
+    for folder in earlier:
         try:
-            with _progress(
-                folder, partial(folders.write_request, folder, file.digest, analysis)
-            ) as show:
-                return job(out=folder, progress=show), folder
+            return run_in(folder)
         except ValueError as error:
-            if folder == last or "differs from this one" not in str(error):
+            if "differs from this one" not in str(error):  # as when the model's code has changed
                 raise
-    raise AssertionError
+    return run_in(last)
 
 
 @contextmanager

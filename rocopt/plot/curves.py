@@ -68,7 +68,7 @@ def comparison(
     ax: Axes | None = None,
 ) -> Axes:
     """The PD of `a` minus that of `b` against PFA, with a paired band. `a` may be a list."""
-    chosen, baseline = style.listed(a, ()), study.family(b)
+    chosen = style.listed(a, ())
     if pfas is None:
         lowest = study.settings.get("min_pfa") or min(10 / study.datasets[0], 0.1)
         pfas = np.geomspace(lowest, 0.9, 25)
@@ -77,7 +77,7 @@ def comparison(
         rows = []
         for pfa in np.sort(np.ravel(pfas)):
             with suppress(TooFewDatasets):
-                gap = study.family(detector).compare_pd(baseline, pfa, level=level)
+                gap = study.family(detector).compare_pd(study.family(b), pfa, level=level)
                 rows.append((pfa, gap.difference, *gap.interval))
         resolved, difference, low, high = np.reshape(rows, (-1, 4)).T
         ax.plot(resolved, difference, linewidth=1.4, label=style.label(detector), **look)

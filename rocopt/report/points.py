@@ -132,10 +132,12 @@ def _short(study: Study, records: list[Record]) -> list[str]:
     short = [
         f"{r['detector']} {r['pfa']:.2g} of {r['target_pfa']:g}"
         for r in records
-        if r["pd"] is not None and r["confidence"] is None
-        if r["pfa"] < 0.9 * r["target_pfa"] - 3 * ("weight" not in study.h0) / study.datasets[0]
+        if r["pd"] is not None and r["confidence"] is None and "weight" not in study.h0
+        if r["pfa"] < 0.9 * r["target_pfa"] - 3 / study.datasets[0]
     ]
-    return [f"Spends less PFA than it may, as tied scores do: {'; '.join(short)}."] * bool(short)
+    return [f"Tied scores leave these with less PFA than the target: {'; '.join(short)}."] * bool(
+        short
+    )
 
 
 def _notes(records: list[Record], level: float) -> list[str]:

@@ -145,6 +145,22 @@ def test_a_sweep_finds_the_required_signal_and_reports_again(command):
     assert command("report", "results").out == first.out.replace("Wrote", "Updated")
 
 
+def test_a_study_too_small_for_any_answer_still_reports(command):
+    study = SMALL.replace('"GLRT"', '["GLRT", "FBF"]') + "[analysis]\ncompare = ['GLRT', 'FBF']"
+    assert command("study", "study.toml", "--datasets", 3, study=study).status == 0
+    assert all(point["pd"] is None for point in results()["operating_points"])
+
+
+def test_an_interrupt_says_how_to_resume(command, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("rocopt.studies.store.Store.write", interrupt)
+    done = command("study", "study.toml", study=SMALL)
+    assert done.status == 130
+    assert "run the same again" in done.err
+
+
 def test_a_sweep_over_a_setting(command, no_figures):
     sweep = "[sweep]\nsetting = 'noise_sd'\nvalues = [1, 4]"
     command("study", "study.toml", study="signal = 1.0" + SMALL + sweep)

@@ -39,7 +39,11 @@ def test_a_vector_as_people_save_it(tmp_path, text):
         ("x\nNA\n2", "line 2 has 'NA'"),
         ("1\n#N/A\n2", "line 2 has '#N/A'"),
         ("1\n2\nTotal", "line 3"),
-        ("", "no numbers"),
+        ("x\n#DIV/0!\n2", "line 2"),
+        ("x\nabout 0.5\n2", "line 2"),
+        ('x\n1\n""\n2', "line 3 has a value missing"),
+        ("0,5;1.200", "'1.200', which is ambiguous"),
+        ("", "no rows of numbers"),
     ],
 )
 def test_doubtful_text_is_refused(tmp_path, text, words):
@@ -58,7 +62,10 @@ def test_a_row_may_hold_several_axes_but_is_never_transposed(tmp_path):
 def test_columns_and_arrays_go_by_name(tmp_path):
     expected = {"t": np.zeros(2), "n": np.zeros(2, int)}
     np.savez(tmp_path / "a.npz", n=[3, 4], t=[0.5, 1.5])
-    for found in read(tmp_path, "N,T\n3,0.5\n4,1.5", expected), read_arrays(tmp_path / "a.npz"):
+    for found in (
+        read(tmp_path, "N,T,note\n3,0.5,ok\n4,1.5,", expected),
+        read_arrays(tmp_path / "a.npz"),
+    ):
         assert {k: v.tolist() for k, v in found.items()} == {"t": [0.5, 1.5], "n": [3, 4]}
         assert found["n"].dtype.kind == "i"
 
