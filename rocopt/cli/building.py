@@ -29,7 +29,7 @@ _PRIORS = (
     "Laplace LogNormal LogUniform Logistic MultivariateNormal Normal Pareto StudentT "
     "TruncatedCauchy TruncatedNormal Uniform VonMises Weibull"
 )
-PRIORS = {name: getattr(dist, name) for name in _PRIORS.split()} | {"Phase": Phase}
+PRIORS: dict[str, Any] = {name: getattr(dist, name) for name in _PRIORS.split()} | {"Phase": Phase}
 _REFERENCE = re.compile(r"\s*(.+\.py)\s*:\s*(\w+)\s*", re.IGNORECASE)
 _ARRAY_FILE = re.compile(r".+\.(npy|npz|csv|tsv|txt|dat)", re.IGNORECASE)
 

@@ -48,7 +48,7 @@ def run(file: StudyFile) -> None:
         datasets = plan.datasets, plan.datasets
     job: Callable[..., Any] = partial(rocopt.run_study, model)
     if (points := file.sweep) is not None:
-        job = partial(sweep, model_at or model, pfa=max(pfas), values=points.values)
+        job = partial(sweep, model_at or model, pfa=file.min_pfa or 0.1, values=points.values)
         job = partial(job, name=points.name or points.setting)
         if points.signals is not None:
             del settings["signal"]

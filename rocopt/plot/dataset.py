@@ -30,7 +30,7 @@ def posterior(found: Detection, parameters: Any = None, *, ax: Axes | None = Non
         _histogram(ax, draws[names[0]], bins[0])
         ax.axvline(means[names[0]], color=style.RED, label="posterior mean")
     else:
-        counts = np.histogram2d(*(draws[name] for name in names), bins)[0]
+        counts = np.histogram2d(draws[names[0]], draws[names[1]], bins)[0]
         density = counts / len(draws[names[0]]) / np.outer(*map(np.diff, bins))
         shades = LinearSegmentedColormap.from_list("density", ["white", style.SKY, "#002B45"])
         mesh = ax.pcolormesh(*bins, density.T, cmap=shades, rasterized=True)
@@ -85,8 +85,8 @@ def _symbol(name: str) -> str:
 def _edges(values: np.ndarray, lowest: float = 0.001) -> np.ndarray:
     """Bins that leave out the thin tails."""
     finite = values[np.isfinite(values)]
-    limits = np.quantile(finite, [lowest, 0.999]) if finite.size else (0, 1)
-    return np.histogram_bin_edges(finite, _BINS, tuple(limits))
+    low, high = np.quantile(finite, [lowest, 0.999]) if finite.size else (0, 1)
+    return np.histogram_bin_edges(finite, _BINS, (low, high))
 
 
 def _histogram(ax: Axes, values: np.ndarray, edges: np.ndarray) -> None:

@@ -100,7 +100,7 @@ def _shading(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Thresholds and their PD, a row a member. The rows are shifted to follow the contours, since
     on a square grid the shades between two unlike members would cut across them."""
-    found = study.surface(detector, np.linspace(*limits, 400))
+    found = study.surface(detector, np.linspace(limits[0], limits[1], 400))
     shifts = np.nan_to_num(edges[len(edges) // 2, shown], nan=limits.mean())
     x = shifts[:, None] + np.linspace(limits[0] - shifts.max(), limits[1] - shifts.min(), 300)
     rows = zip(x, found.pd[shown], strict=True)
