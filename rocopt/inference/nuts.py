@@ -27,15 +27,16 @@ _SHORTEST = 128
 _MOST_JUDGED = 4096
 # A fit of this quality is a better mass matrix than the windows' few draws would give.
 _TRUSTED_QUALITY = 0.3
-_WITNESSES = 1024
+_WITNESSES = 512
 
 
 def nuts_chain(side: Side, active: np.ndarray, draws: int) -> tuple[Chain, Fit]:
     """One chain in each `active` lane, and the pseudo-target refitted to its draws."""
-    warm, thinning, length = side.warm, side.effort.thinning, max(draws, _SHORTEST)
+    warm, length = side.warm, max(draws, _SHORTEST)
     fit, start = to_host((warm.fit, warm.start))
     log_step = np.full(len(active), np.log(1.2 * side.space.size**-0.25), start.dtype)
-    acceptance = 1 - 0.2 / 2**thinning
+    # A rerun spends its effort half on thinning and half on shorter steps.
+    thinning, acceptance = side.effort.thinning // 2, 1 - 0.2 / 2**side.effort.thinning
 
     def run(number: int, among: np.ndarray, tuned: int, total: int) -> Run:
         """`total` transitions, before thinning. The last ones fill the last rows of the records."""
@@ -72,13 +73,13 @@ def _verdict(side: Side, fit: Fit, found: Run) -> tuple[np.ndarray, Fit]:
     refitted, finished, share, missed = to_host(
         _judge(side.model, side.summaries, side.fit, fit, found.records, keys, net, h=side.h)
     )
-    transitions = len(found.records) << side.effort.thinning
     ess = share * min(len(found.records), _MOST_JUDGED)
     status = np.zeros(len(finished), np.int8)
     for faulty, code in (
         (np.asarray(found.nan_gradient), Status.NAN_GRADIENT),
         (~finished, Status.UNFINISHED),
-        (np.asarray(found.divergences) > 1 + transitions / 200, Status.DIVERGENT),
+        # A rerun makes more transitions a draw, with shorter steps, and so faces a stricter rate.
+        (np.asarray(found.divergences) > 1 + len(found.records) / 100, Status.DIVERGENT),
         (~(share > 1 / 20), Status.POOR_MIXING),
         (missed * ess > 3 + ess / 200, Status.MISSED_MASS),
     ):

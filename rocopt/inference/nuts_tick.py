@@ -37,10 +37,11 @@ class Tuning(NamedTuple):
 
 
 class Run(NamedTuple):
-    """A chain's records, as in `Chain`, its adapted step, and what went wrong in each lane."""
+    """A chain's records, as in `Chain`, and each lane's adapted step, cost and faults."""
 
     records: Any
     log_step: Any
+    gradients: Any
     divergences: Any
     nan_gradient: Any
 
@@ -87,6 +88,7 @@ class _Lane(NamedTuple):
     averages: tuple[Array, ...]
     step: Array
     count: Array
+    gradients: Array
     divergences: Array
     nan_gradient: Array
 
@@ -125,21 +127,29 @@ def nuts_run(
         wanted = lane.count < last
         reached = starting | (lane.tree.energy + lanes.total(end.point.parts) > -_WITHIN_REACH)
         broken = wanted & reached & jnp.isnan(lanes.total(end.point.slope))
-        diverged = wanted & (lane.count >= schedule.burn) & (gain == -jnp.inf)
+        counted = wanted & (lane.count >= schedule.burn)
         averages, step = _adapt(lane, tuning, done, tree.accepted / tree.steps.astype(dtype))
 
         point = jax.lax.optimization_barrier(tree.old.point)
         momentum = math.sqrt(2) * jax.lax.erf_inv(2 * uniforms[3:].astype(jnp.float32) - 1)
         fresh = _seedling(point, jax.lax.optimization_barrier(momentum).astype(dtype))
-        faults = lane.divergences + diverged, lane.nan_gradient | broken
-        lane = _Lane(_where(done, fresh, tree), marks, averages, step, lane.count + done, *faults)
+        lane = _Lane(
+            _where(done, fresh, tree),
+            marks,
+            averages,
+            step,
+            lane.count + done,
+            lane.gradients + counted,
+            lane.divergences + (counted & (gain == -jnp.inf)),
+            lane.nan_gradient | broken,
+        )
         # A lane whose gradient is broken is given up, so that it holds back no other.
         kept = (done & ~starting) | lane.nan_gradient
         return lane, kept, jnp.concatenate([fit.place(point.x), point.parts[1:]])
 
     first = _first_lane(lanes.matvec(fit.inverse, start - fit.loc), tuning.log_step)
     lane, records = drive(tick, first, keys, active, schedule, len(start) + 3, draws)
-    return Run(records, lane.averages[1], lane.divergences, lane.nan_gradient)
+    return Run(records, lane.averages[1], lane.gradients, lane.divergences, lane.nan_gradient)
 
 
 def _integrator(target: Target, fit: Fit) -> Callable[[Array, _End], _End]:
@@ -232,7 +242,7 @@ def _first_lane(x: Array, log_step: Array) -> _Lane:
     rest = (jnp.full_like(log_step, part) for part in _start_averaging()[2:4])
     averages = log_step, log_step, *rest, log_step
     none = tree.steps
-    return _Lane(tree, (marks, marks), averages, nowhere[0], none - 1, none, none > 0)
+    return _Lane(tree, (marks, marks), averages, nowhere[0], none - 1, none, none, none > 0)
 
 
 def _where(condition: Array, first: Any, second: Any) -> Any:

@@ -15,11 +15,16 @@ from rocopt.inference.ticking import Chain, Schedule
 from rocopt.kernels import to_host
 
 SAMPLERS = ("auto", "slice", "nuts")
-_POOR_QUALITY = 0.1
+# Above this quality of the fit the slice sampler is the faster: see benchmarks/crossover.py.
+_POOR_QUALITY = 0.05
 
 
 def run_chain(side: Side, draws: int, sampler: str) -> Any:
-    """The (draws, size + 1, lanes) records of one chain a lane. Failures go to `side.status`."""
+    """The (draws, size + 1, lanes) records of one chain a lane. Failures go to `side.status`.
+
+    Under "auto", NUTS takes the datasets with many parameters and a poor fit, and hands any that
+    it fails on to the slice sampler. Where it succeeds, its draws replace the poor fit.
+    """
     if not side.space.size:
         return np.tile(side.at_point, (draws, 1, 1))
     if isinstance(side, GuidedSide):
