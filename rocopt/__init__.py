@@ -14,6 +14,7 @@ _HOMES = {
     "detectors": "BayesFactor Clairvoyant Detector FBF GLRT GLRT2 PLR Statistic load_detector",
     "detectors.detect": "detect detect_many",
     "detectors.detection": "Detection",
+    "studies.check": "check",
     "studies.loading": "load",
     "studies.saved": "merge",
     "studies.store": "IncompleteRun",

@@ -55,7 +55,7 @@ class Calibration:
     """What a study learnt of a tuned detector: its threshold, and its score's H0 distribution.
 
     `p_values[i]` is the H0 probability of a score at least `scores[i]`, and the last of them is
-    that of a score above them all.
+    that of a score above them all. `draws` is the length of the study's chains.
     """
 
     scorer: "Detector"
@@ -63,6 +63,7 @@ class Calibration:
     pfa: float
     scores: np.ndarray
     p_values: np.ndarray
+    draws: int
 
     def p_value(self, score: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(score), np.nan, self.p_values[self.scores.searchsorted(score)])
@@ -85,6 +86,20 @@ class Detector:
     def scores(self, seen: Analysed) -> np.ndarray:
         """The (datasets, members) matrix of scores."""
         raise NotImplementedError
+
+    def scores_as_tuned(self, seen: Analysed) -> np.ndarray:
+        """The scores to set against the threshold.
+
+        A score from the chain alone depends on the chain's length, so it takes the study's.
+        """
+        if self.calibration is not None and self.scorer.requires(seen.model).get("chain"):
+            chain, draws = seen.posterior.chain, self.calibration.draws
+            assert chain is not None
+            if chain.log_lr01.shape[1] < draws:
+                raise ValueError(f"{self!r} was tuned on {draws:,} draws: raise draws to that.")
+            chain = chain._replace(log_lr01=chain.log_lr01[:, :draws])
+            seen = replace(seen, posterior=seen.posterior._replace(chain=chain))
+        return self.scorer.scores(seen)[:, 0]
 
     def members(self) -> tuple["Detector", ...]:
         """The detectors, one score each, among which a study chooses."""
@@ -143,6 +158,7 @@ class Detector:
                 "scorer": known.scorer.settings(),
                 "threshold": _plain(known.threshold),
                 "pfa": known.pfa,
+                "draws": known.draws,
                 "scores": [_plain(score) for score in known.scores.tolist()],
                 "p_values": known.p_values.tolist(),
             }
@@ -170,8 +186,9 @@ def load_detector(path: str | os.PathLike[str], fn: Callable[[Any], Any] | None 
         if (known := content.get("calibration")) is None:
             return detector
         scorer = Detector.from_settings(known["scorer"])._with(**extra)
-        tables = (np.array(known[name], float) for name in ("scores", "p_values"))
-        calibration = Calibration(scorer, float(known["threshold"]), known["pfa"], *tables)
+        scores, p_values = (np.array(known[name], float) for name in ("scores", "p_values"))
+        rule = scorer, float(known["threshold"]), known["pfa"]
+        calibration = Calibration(*rule, scores, p_values, known["draws"])
         return detector._with(calibration=calibration)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a detector that rocopt can read: {error!r}.") from None

@@ -187,7 +187,7 @@ class Detection:
         if self.detector is None:
             raise ValueError("Pass detector= to detect, for its score, decision and p-value.")
         with np.errstate(all="ignore"):
-            return self._out(self.detector.scorer.scores(self._seen)[:, 0].astype(float))
+            return self._out(self.detector.scores_as_tuned(self._seen).astype(float))
 
     @property
     def detected(self) -> Any:

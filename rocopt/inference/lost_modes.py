@@ -46,7 +46,7 @@ def spanning(target: Target, fit: Fit, log_mass: Array, seen: Seen) -> tuple[Fit
         points = jnp.concatenate([fit.loc[:, None] + near, fit.loc[:, None] - near, u], 1)
         own = jnp.broadcast_to((1 - part) / (2 * size), (2 * size, width))
         others = part * (masses / masses.sum((0, 1))).reshape(-1, width)
-        wide = refit(target, fit, points, jnp.concatenate([own, others]))._replace(
+        wide = refit(target, fit, points, jnp.concatenate([own, others]), random=False)._replace(
             skew=0 * fit.skew
         )
         return jax.tree.map(lambda a, b: jnp.where(share > 0, a, b), wide, fit)

@@ -118,8 +118,11 @@ def shifted(net: Array, keys: Array, block: Array) -> Array:
     return 2 * streams.unit(net[..., None] ^ shift) - 1
 
 
-def refit(target: Target, fit: Fit, u: Array, weights: Array) -> Fit:
-    """The fit with the moments of points u, whose (points, lanes) weights sum to 1."""
+def refit(target: Target, fit: Fit, u: Array, weights: Array, random: bool = True) -> Fit:
+    """The fit with the moments of points u, whose (points, lanes) weights sum to 1.
+
+    Moments of `random` points are shrunk by their noise.
+    """
     size, weights = len(u), weights.astype(fit.loc.dtype)
     offsets = jnp.where(weights > 0, u - fit.loc[:, None], 0)
     shift = (weights * offsets).sum(1)
@@ -130,7 +133,7 @@ def refit(target: Target, fit: Fit, u: Array, weights: Array) -> Fit:
     if target.circular.any():
         offsets = jnp.where(target.circular[:, None, None], wrapped(offsets), offsets)
 
-    z, noise = lanes.matvec(fit.inverse, offsets), (weights * weights).sum(0)
+    z, noise = lanes.matvec(fit.inverse, offsets), random * (weights * weights).sum(0)
     covariance, eye = lanes.gram(z * weights, z), lanes.identity(size, z.dtype)
     variance = lanes.diagonal(covariance) + noise**2  # one heavy point must not collapse the fit
     correlations = (covariance**2 * (1 - eye) / (variance[:, None] * variance)).sum((0, 1))

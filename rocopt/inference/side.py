@@ -89,17 +89,17 @@ class Side:
         size, keys = self.space.size, branch(self.keys, Use.WARM_UP)
         points = 2 ** math.ceil(math.log2(64 * math.sqrt(size))) * self.effort.population
         common: dict[str, Any] = {"h": self.h, "dtype": self.dtype}
-        first, rounds = None, MAX_ROUNDS
+        modes, rounds = None, MAX_ROUNDS
         # The last attempt starts from the prior, in case the mode is no guide, as in a funnel.
         if self.space.improper or (size > FEW_PARAMETERS and self.effort.population == 1):
             net = sobol(size, 1, 32)[0]
-            first = laplace(
+            modes = laplace(
                 self.model, self.summaries, keys, net, self.power, self._climb_ticks, **common
             )
             rounds = MAX_ROUNDS if size <= FEW_PARAMETERS else 6 << self.effort.thinning
         net = sobol(size, 1, points)[0]
         warm = warm_up(
-            self.model, self.summaries, first, keys, self.active, net, rounds, self.power, **common
+            self.model, self.summaries, modes, keys, self.active, net, rounds, self.power, **common
         )
         value = np.asarray(warm.start_log_likelihood)
         self._fail(value == -np.inf, Status.NO_DENSITY)

@@ -46,6 +46,14 @@ class Warm(NamedTuple):
     lost: Array
 
 
+class Modes(NamedTuple):
+    """The normal fit at the highest mode found, and every mode with its log height below that."""
+
+    fit: Fit
+    u: Array
+    depth: Array
+
+
 class _Round(NamedTuple):
     fit: Fit
     halfway: Fit
@@ -95,7 +103,7 @@ def _temperature(log_weights: Array) -> Array:
 def warm_up(
     model: BaseModel,
     summaries: Any,
-    first: Fit | None,
+    modes: Modes | None,
     keys: Array,
     active: Array,
     net: Array,
@@ -105,9 +113,11 @@ def warm_up(
     h: int,
     dtype: str,
 ) -> Warm:
-    """Fit prior · likelihood^power in the `active` lanes, from `first` or else from the prior."""
+    """Fit prior · likelihood^power in the `active` lanes, from `modes` or else from the prior."""
     target = Target(model, summaries, h, jnp.dtype(dtype))
-    if first is None:
+    if modes is not None:
+        first = modes.fit
+    else:
         # Starts are dispersed, so that chains on one dataset do not all favour the same mode.
         first = prior_fit(model.spaces[h], len(active), target.dtype)
         aside = streams.unit(streams.bits(keys, 2**31, (len(net),))) - 0.5
@@ -147,7 +157,7 @@ def warm_up(
 
     size, nothing = len(first.loc), jnp.full_like(first.loc[0], -jnp.inf)
     state = _Round(first, first, first.loc, nothing, nothing, 0 * first.skew[0], ~active)
-    kept = MAX_ROUNDS if size <= FEW_PARAMETERS else 1  # more parameters start from one mode
+    kept = MAX_ROUNDS if size <= FEW_PARAMETERS else 1  # the others have `modes`
     history = jnp.broadcast_to(nothing, (size + 4, kept, _GROUPS, len(active)))
     _, (fit, halfway, start, value, log_mass, quality, done), history = jax.lax.while_loop(
         lambda carry: (carry[0] < rounds) & ~carry[1].done.all(),
@@ -164,6 +174,11 @@ def warm_up(
     lost = jnp.zeros_like(value)
     if size <= FEW_PARAMETERS:
         fit, lost = spanning(target, fit, log_mass, Seen(history[:size], *history[-3:-1]))
+    elif modes is not None:
+        # The other modes are taken to have the shape of the highest.
+        masses = log_mass + modes.depth[None]
+        heights = masses - first.log_volume - size * math.log(2 * math.pi) / 2
+        fit, lost = spanning(target, fit, log_mass, Seen(modes.u[:, None], heights, masses))
     return Warm(fit, start, params, value, quality, drifting, resolution, lost)
 
 
@@ -178,8 +193,8 @@ def laplace(
     *,
     h: int,
     dtype: str,
-) -> Fit:
-    """The normal fit at the posterior's mode: a start for many parameters or an improper prior."""
+) -> Modes:
+    """A start for many parameters or an improper prior, from climbs on opposite sides of it."""
     target = Target(model, summaries, h, jnp.dtype(dtype))
     prior = prior_fit(model.spaces[h], keys.shape[1], target.dtype)
 
@@ -187,7 +202,11 @@ def laplace(
         return log_posterior(*target(u), power.astype(dtype))
 
     u, _, log_weights = population(target, prior, shifted(net, keys, jnp.array(2**31)))
-    mode = climb(density, best_point(u, log_weights), prior.root, ticks).u
+    best, other = best_point(u, log_weights), u[:, 0]
+    starts = jnp.stack([best, 2 * prior.loc - best, other, 2 * prior.loc - other])
+    peaks = jax.lax.map(lambda start: climb(density, start, prior.root, ticks), starts)
+    places = jnp.swapaxes(peaks.u, 0, 1)
+    mode = best_point(places, peaks.value)
     slopes, hessian = jax.lax.map(
         lambda axis: jax.jvp(lambda u: value_and_gradient(density, u)[1], (mode,), (axis,)),
         unit_vectors(mode),
@@ -199,7 +218,8 @@ def laplace(
     newton = mode + lanes.matvec(root, lanes.matvec(lanes.transposed(root), slopes[0]))
     before, after = jax.lax.map(density, jnp.stack([mode, newton]))
     fit = Fit(jnp.where(after > before, newton, mode), root, inverse, prior.skew)
-    return _where(jnp.isfinite(fit.log_volume), fit, prior._replace(loc=mode))
+    fit = _where(jnp.isfinite(fit.log_volume), fit, prior._replace(loc=mode))
+    return Modes(fit, places, jnp.where(peaks.converged, peaks.value - before, -jnp.inf))
 
 
 def _where(condition: Array, first: Any, second: Any) -> Any:

@@ -7,7 +7,7 @@ import jax
 
 
 def refuse_crossed_data(log_likelihood: Callable[[Any], Any], x: Any) -> None:
-    """Raise if n values make an n × n table, but would not as a column in place of flat, or back."""
+    """Raise if n values make an n × n table that goes away between a column and a flat array."""
     leaves, structure = jax.tree.flatten(x)
     for i, leaf in enumerate(leaves):
         if leaf.size == 1 or leaf.size not in leaf.shape:

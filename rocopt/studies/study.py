@@ -124,7 +124,12 @@ class Study:
         grid = np.unique(np.append(null[ranks[ranks < len(null)]], point.threshold))
         tails = family.p_value(np.nextafter(np.append(-np.inf, grid), np.inf), point.column)
         calibration = Calibration(
-            scorer, point.threshold, point.target_pfa, grid, np.asarray(tails)
+            scorer,
+            point.threshold,
+            point.target_pfa,
+            grid,
+            np.asarray(tails),
+            self.settings["draws"],
         )
         return replace(point, detector=scorer.calibrated(calibration))
 
