@@ -1,6 +1,7 @@
 """`rocopt image`: from a FITS cube to maps, candidates and a contrast curve."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -60,11 +61,14 @@ def image(
     if read_manifest(out) is None:
         refuse_to_replace(out / name for name in _EXTRA_FILES)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True)) as bar:
+    bar = Progress(*columns, console=Console(stderr=True))
+    task = bar.add_task("Positions")
+    with ExitStack() as stack:
 
         def report(done: int, total: int) -> None:
-            task = bar.task_ids[0] if bar.tasks else bar.add_task("Positions")
             bar.update(task, completed=done, total=total)
+            if not bar.live.is_started:  # only now, so that a refusal stands alone
+                stack.enter_context(bar)
 
         found = imaging.search(
             cube,

@@ -12,6 +12,7 @@ from rocopt.imaging.scores import Scorer
 
 STRONG_LOG_BF01 = -15.0  # an S/N near 6
 MAX_STRONG = 12
+PSF_ERROR = 0.05  # within 2 FWHM of a source, peaks under this share of its flux are its own
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,14 @@ def find_candidates(
         source = _refine(residual, columns.flat[peak], rows.flat[peak])
         strong.append(source)
         residual = residual.without([source])
-        searched &= np.hypot(columns - source.x, rows - source.y) > max(fwhm, 1.5)
-        log_bf01[~searched] = np.inf
+        distance = np.hypot(columns - source.x, rows - source.y)
+        searched &= distance > max(fwhm, 1.5)
         again = searched & _disturbed(field, source, snr.flat[peak], columns, rows)
         scores = replace(score, promising_only=True)(residual, columns[again], rows[again])
         log_bf01[again], snr[again] = np.nan_to_num(scores["log_bf01"], nan=np.inf), scores["snr"]
+        faint = scores["flux"] < PSF_ERROR * source.flux.mean()
+        searched[again] = ~(faint & (distance[again] < 2 * fwhm))
+        log_bf01[~searched] = np.inf
 
     found = []
     for index, (x, y, _) in enumerate(strong):

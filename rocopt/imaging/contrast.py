@@ -34,6 +34,7 @@ class ContrastCurve:
     per: str
     completeness: float
     star_flux: float | None
+    subtracted: int  # strong candidates, taken as real sources and so not as false alarms
 
     @property
     def contrast(self) -> np.ndarray:
@@ -59,6 +60,8 @@ class ContrastCurve:
         rows = zip(self.separation, self.positions, self.threshold, self.flux, strict=True)
         lines += ["{:10.1f} {:22d} {:14.2f} {:10.4g}".format(*row) for row in rows]
         lines.append("Thresholds extrapolate from these positions, taking their S/N as Gaussian.")
+        if self.subtracted:
+            lines.append(f"Strong candidates taken as real, and subtracted: {self.subtracted}.")
         if np.isnan(self.flux).any():
             lines.append("nan: too few positions for this completeness.")
         return "\n".join(lines)
@@ -93,7 +96,8 @@ def contrast_curve(
         np.array([r for r, _, _ in rings]),
         np.array([x.size for _, x, _ in rings]),
     )
-    return ContrastCurve(separation, flux, threshold, positions, pfa, per, completeness, star_flux)
+    settings = pfa, per, completeness, star_flux
+    return ContrastCurve(separation, flux, threshold, positions, *settings, len(found.subtracted))
 
 
 def checked_settings(

@@ -47,7 +47,7 @@ class Injections:
         failed = self.empty.failed.sum() + self.injected.failed.sum()
         empty, injected = (np.mean(s.log_bf01 < np.log(0.1)) for s in (self.empty, self.injected))
         return (
-            f"{self.x.size} positions on {np.unique(self.separation).size} rings: BF < 0.1 at "
+            f"{self.x.size} positions: BF < 0.1 at "
             f"{empty:.1%} when empty and {injected:.1%} with a source; {self.coverage():.1%} of "
             "fluxes within 2 sd." + (f" {failed} fits failed." if failed else "")
         )

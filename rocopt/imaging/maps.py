@@ -137,7 +137,7 @@ def _maps(
     y, x = np.nonzero(_ring(field.observation, radii))
     outwards = np.argsort(field.observation.polar(x, y)[0], kind="stable")
     x, y = x[outwards], y[outwards]
-    if not any(map(field.cells.patch, x, y)):
+    if not any(map(field.cells.patch, x.tolist(), y.tolist())):
         raise ValueError(f"radii {radii} hold no position whose track lies on usable pixels.")
 
     def work(padded: np.ndarray) -> Arrays:
@@ -147,7 +147,7 @@ def _maps(
     scores = collect(
         {"positions": Task(work, x.size, chunk_size(field))},
         out=folder,
-        manifest=folder and _manifest(field, radii, scorer),
+        manifest=_manifest(field, radii, scorer) if folder else None,
         progress=progress,
     )
     maps = blank(field, field.observation.usable.shape)
@@ -180,7 +180,7 @@ def _checked_radii(radii: Sequence[float] | None, observation: Observation) -> t
     if radii is None:
         (x, y), (height, width) = observation.center, observation.usable.shape
         edge = min(x, y, width - 1 - x, height - 1 - y)
-        inner, outer = round(observation.fwhm), round(edge - observation.fwhm)
+        inner, outer = np.round([observation.fwhm, edge - observation.fwhm])
         if outer < inner:
             raise ValueError("The star is within 2 FWHM of the frame's edge: give radii.")
         return float(inner), float(outer)

@@ -12,6 +12,7 @@ from rocopt.imaging.reading import Input, read_angles, read_image
 
 MIN_FRAMES, MAX_FRAMES = 3, 1000
 MAX_CHANNELS = 100
+MANY_FRAMES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +135,8 @@ def _channels_first(cube: np.ndarray, frames: int, notes: list[str]) -> np.ndarr
             f"cube has {frames} frames and {len(cube)} channels; the limits are {MAX_FRAMES} and "
             f"{MAX_CHANNELS}. Average neighbouring ones."
         )
+    if frames > MANY_FRAMES:
+        notes.append("Time grows as the cube of the frame count: averaging neighbours saves much.")
     return cube
 
 

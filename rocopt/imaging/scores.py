@@ -1,6 +1,6 @@
 """Detection statistics and flux estimates at a list of positions."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 
 import numpy as np
