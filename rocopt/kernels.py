@@ -162,7 +162,7 @@ class kernel:
         structure = jax.tree.structure(args)
 
         def flat(*leaves: Any) -> Any:
-            return self.function(*structure.unflatten(leaves), **static)
+            return self.function(*jax.tree.unflatten(structure, leaves), **static)
 
         flat.__name__ = self.function.__name__
         place = jax.sharding.SingleDeviceSharding(device)

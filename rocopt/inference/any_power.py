@@ -51,7 +51,7 @@ def _rises_far_out(model: BaseModel, summaries: Any, power: Array, *, h: int) ->
     axes = jnp.concatenate([jnp.eye(space.size), jnp.ones((1, space.size))])
     rays = jnp.concatenate([axes, -axes]) * jnp.sqrt(jnp.diag(space.covariance)) * ~target.circular
     radii = jnp.append(0, 2.0 ** jnp.arange(_PROBES))
-    u = space.mean[:, None, None] + rays.T[..., None] * radii
+    u = rays.T[..., None] * radii + space.mean[:, None, None]
     u = jnp.where(space.mask("bounded")[:, None, None], jnp.clip(u, -_EDGE, _EDGE), u)
     points = jnp.repeat(u.reshape(space.size, -1, 1), len(power), 2)
     values = log_posterior(*target.at_points(points, None), power).reshape(

@@ -75,7 +75,7 @@ def lr_chain(
     ess = effective_size(jnp.where(jnp.isfinite(spread) & (spread > 0), log_lr, spare))
     rhats = [_rhat(model, h, u) for h, u in chains.items()]
     rhat = jnp.fmax(jnp.concatenate(rhats).max(0), split_rhat(log_lr))
-    return LrChain(*lanes_first((log_lr, params)), ess, rhat.astype(jnp.float32))
+    return LrChain(log_lr.T, lanes_first(params), ess, rhat.astype(jnp.float32))
 
 
 def _rhat(model: BaseModel, h: int, u: Array) -> Array:

@@ -1,6 +1,7 @@
 """Several lanes for one dataset: independent warm-ups, chains and importance samples, pooled."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -42,7 +43,7 @@ class Copies:
 
     def analyse(self, plan: Plan, first: int = 0) -> Posterior:
         """A posterior for every lane."""
-        return self.each(lambda *batch: analyse(self.model, *batch, plan), first)
+        return self.each(partial(analyse, self.model, plan=plan), first)
 
     def joined(self, tree: Any) -> Any:
         """Arrays of shape (lanes, n, ...) as (datasets, copies · n, ...)."""

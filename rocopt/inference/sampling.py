@@ -135,4 +135,5 @@ def sample(
     for draws_of in jax.tree.leaves(found.chain[:2]):
         draws_of[found.status != Status.OK] = np.nan
     warn_of_failures(found.status)
-    return Chains(*found.chain, found.divergences, found.attempts, found.status)
+    log_lr01, params, ess, rhat = found.chain
+    return Chains(log_lr01, params, ess, rhat, found.divergences, found.attempts, found.status)

@@ -17,7 +17,7 @@ def refuse_crossed_data(log_likelihood: Callable[[Any], Any], x: Any) -> None:
             continue
         other = leaf[:, None] if leaf.ndim == 1 else leaf.ravel()
         try:
-            turned = structure.unflatten([*leaves[:i], other, *leaves[i + 1 :]])
+            turned = jax.tree.unflatten(structure, [*leaves[:i], other, *leaves[i + 1 :]])
             program = jax.make_jaxpr(lambda x: log_likelihood(x))(turned)
         except Exception:  # the likelihood takes the data only as they are
             continue

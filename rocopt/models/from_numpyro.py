@@ -117,7 +117,7 @@ def _null_density(model: Model) -> Array:
 
     def one(key: Array) -> Array:
         keys, space = jax.random.split(key), model.spaces[0]
-        params, log_prior = space.constrain(space.mean + jax.random.normal(keys[0], (space.size,)))
+        params, log_prior = space.constrain(jax.random.normal(keys[0], (space.size,)) + space.mean)
         return log_prior + model.log_likelihood(model.simulate(keys[1], params), params)
 
     return jax.lax.map(one, jax.random.split(jax.random.key(0), 4))

@@ -33,7 +33,7 @@ def total(x: Array) -> Array:
     return sum(x[1:], x[0]) if 0 < len(x) <= _UNROLLED else x.sum(0)
 
 
-def matvec(matrix: Array, x: Array) -> Array:
+def matvec(matrix: Array | np.ndarray, x: Array) -> Array:
     """(m, n, lanes) matrices times (n, ..., lanes) vectors, as (m, ..., lanes)."""
     if len(x) > _UNROLLED and x.ndim > 2:
         return jnp.einsum("ijl,j...l->i...l", matrix, x)
@@ -61,7 +61,7 @@ def identity(size: int, dtype: Any) -> Array:
     return jnp.eye(size, dtype=dtype)[..., None]
 
 
-def cholesky(matrix: Array) -> tuple[Array, Array]:
+def cholesky(matrix: Array | np.ndarray) -> tuple[Array, Array]:
     """The lower Cholesky factors of (n, n, lanes) matrices, and their inverses. NaN if none."""
     size = len(matrix)
     rows = jnp.arange(size)[:, None, None]
@@ -96,7 +96,8 @@ def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
         weights = list(jax.lax.optimization_barrier(jnp.stack(weights)))
         pivots = [jnp.maximum(pivot, 0) for pivot in _scalar_pivots(entries, size)]
         return jnp.log(jax.lax.optimization_barrier(math.prod(pivots)))
-    return sum(jnp.log(pivot) for pivot in _column_pivots(entries, size))
+    first, *rest = map(jnp.log, _column_pivots(entries, size))
+    return sum(rest, first)
 
 
 def _root_diagonal(matrix: Array) -> Array:

@@ -1,7 +1,7 @@
 """A null value against a prior, for one likelihood."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,13 @@ class Model(BaseModel):
         simulate: `simulate(key, eta)`, which draws one dataset. Only studies need it.
     """
 
-    static = ("shared", "_nested", "_likelihood", "_simulator", "runs_user_code")
+    static: ClassVar[tuple[str, ...]] = (
+        "shared",
+        "_nested",
+        "_likelihood",
+        "_simulator",
+        "runs_user_code",
+    )
 
     def __init__(
         self,

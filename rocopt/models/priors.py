@@ -79,7 +79,7 @@ class IndependentPrior(Prior):
 
     @property
     def sites(self) -> dict[str, dist.Distribution]:
-        return self.layout.unflatten([self.arrays[i] for i in self.order])
+        return jax.tree.unflatten(self.layout, [self.arrays[i] for i in self.order])
 
     def walk(self, visit: Visitor) -> dict[str, Array]:
         return {name: visit(name, site) for name, site in self.sites.items()}

@@ -124,7 +124,7 @@ def test_flat_prior_gives_the_plr_and_the_fbf_but_no_bayes_factor():
         -0.6487, abs=0.02
     )
     assert "improper" in repr(found)
-    with pytest.raises(ValueError, match="no Bayes factor.*improper"):
+    with pytest.raises(ValueError, match=r"no Bayes factor.*improper"):
         _ = found.log_bf01
     with pytest.raises(ValueError, match="cannot be simulated from the improper prior"):
         rocopt.run_study(model)

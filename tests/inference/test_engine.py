@@ -136,13 +136,13 @@ def test_nan_and_improper_posteriors_are_named_and_leave_the_others_unchanged():
     model = rocopt.Model(lambda x, t: -x * (t - 1) ** 2, flat, 0.0)
     good = np.linspace(1, 2, 8)
     mixed = np.where(np.arange(8) == 2, np.nan, np.where(np.arange(8) == 5, 0.0, good))
-    with pytest.warns(rocopt.FailedDatasets, match="2 of 8.*Dataset 2: .*NaN.*Dataset 5: "):
+    with pytest.warns(rocopt.FailedDatasets, match=r"2 of 8.*Dataset 2: .*NaN.*Dataset 5: "):
         chains = rocopt.sample(model, mixed, draws=100)
     assert np.flatnonzero(chains.failed).tolist() == [2, 5]
     assert np.isnan(chains.log_lr01[chains.failed]).all()
     clean = rocopt.sample(model, good, draws=100)
     np.testing.assert_array_equal(chains.params[~chains.failed], clean.params[~chains.failed])
-    with pytest.raises(ValueError, match="no answer.*NaN"):
+    with pytest.raises(ValueError, match=r"no answer.*NaN"):
         rocopt.detect(model, np.nan)
 
 

@@ -167,7 +167,7 @@ def test_data_depend_on_the_index_and_not_on_the_batch():
 
 def test_failed_datasets_are_counted_and_bound_the_rates():
     fragile = Statistic(lambda x: jnp.where(x[0] > 4, jnp.nan, x[0]))
-    with pytest.warns(rocopt.FailedDatasets, match="Under H1.*NaN"):
+    with pytest.warns(rocopt.FailedDatasets, match=r"Under H1.*NaN"):
         failing = rocopt.run_study(MODEL, 2.0, 1000, detectors=[fragile])
     point, failed = failing.operating_point(fragile, 0.1), failing.diagnostics.failed[1]
     assert failed == np.isnan(failing.scores(fragile)[1]).sum() > 0
