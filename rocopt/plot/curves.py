@@ -83,8 +83,8 @@ def comparison(
         ax.plot(resolved, difference, linewidth=1.4, label=style.label(detector), **look)
         ax.fill_between(resolved, low, high, color=look["color"], alpha=0.15, linewidth=0)
     ax.axhline(0, color="0.3", linewidth=0.8, zorder=1)
+    ax.set_xlim(0.9 * np.min(pfas), 1)
     ax.set(xscale="log", xlabel=PFA, ylabel=f"PD minus that of {style.label(b)}")
-    ax.margins(x=0)
     style.grid(ax)
     style.legend(ax)
     return ax
@@ -111,7 +111,9 @@ def sweep(
     for target in np.ravel(pd):
         ax.axhline(target, color="0.5", linewidth=0.8, zorder=1)
     wide = sweep.values.min() > 0 and sweep.values.max() >= 50 * sweep.values.min()
-    ax.set(xscale="log" if wide else "linear", xlabel=style.literal(sweep.name), ylim=(0, 1.02))
+    if wide:  # the limits cannot come from the curves, as there may be none
+        ax.set(xlim=(sweep.values.min() / 1.2, sweep.values.max() * 1.2), xscale="log")
+    ax.set(xlabel=style.literal(sweep.name), ylim=(0, 1.02))
     ax.set_ylabel(f"{PD} at PFA {pfa:g}")
     style.grid(ax)
     style.legend(ax)

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import cloudpickle
 import numpy as np
 import pytest
 
@@ -112,6 +111,7 @@ def test_examples_name_real_things(path):
 
 
 def test_own_code_travels_without_its_files(tmp_path):
+    cloudpickle = pytest.importorskip("cloudpickle")  # it comes with Dask
     (tmp_path / "beside.py").write_text("def twice(x):\n    return 2 * x\n")
     (tmp_path / "own.py").write_text("import beside\ndef f(x):\n    return beside.twice(x) + 0.1\n")
     packed = cloudpickle.dumps(Builder(tmp_path).python("own.py:f"))

@@ -29,7 +29,7 @@ def study(count=4000, separations=SEPARATIONS, strength=1.0, failed=0):
         shifts = enumerate(separations.values())
         scores = {f"scores_{i}": noise + h * strength * shift for i, shift in shifts}
         sides.append(scores | {"status": status, "attempts": np.ones(count, int)})
-    settings = {"model": "binormal", "signal": strength, "seed": 0, "min_pfa": None}
+    settings = {"model": "binormal", "signal": strength, "seed": 0, "draws": 0, "min_pfa": None}
     return rocopt.Study(settings, tuple(separations), *sides)
 
 
