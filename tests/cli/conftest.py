@@ -1,3 +1,4 @@
+import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +16,8 @@ def command(tmp_path, monkeypatch, capsys):
     def run(*words, study=None):
         if study is not None:
             (tmp_path / "study.toml").write_text(study, encoding="utf-8")
-        status = main([str(word) for word in words])
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # as in a shell
+            status = main([str(word) for word in words])
         out, err = capsys.readouterr()
         return SimpleNamespace(status=status, out=out, err=err)
 
