@@ -17,6 +17,8 @@ from rocopt.models.gram import Gram, GramModel
 
 MAX_CHANNELS = 64
 MAX_VALUES = 50_000_000
+_CHI_TRIES = 11
+_CHI_NORMALS = 3 * (_CHI_TRIES + 1)
 
 
 def spot_profiles(frames: int = 10, channels: int = 2, pixels: int = 4) -> np.ndarray:
@@ -99,13 +101,15 @@ class Exoplanet(GramModel):
         """One dataset at η. At κ = 0 the mean frame, which the likelihood ignores, is zero."""
         frames, channels, pixels = self.profiles.shape
         size = channels * pixels
-        keys = jax.random.split(key, 3)
         # The matrix t distribution is the same whichever side the Wishart factor is on.
         short, long = sorted((frames, size))
-        dof = self.dof + short - size - jnp.arange(short)
-        bartlett = jnp.tril(jax.random.normal(keys[0], (short, short)), -1)
-        bartlett += jnp.diag(jnp.sqrt(jax.random.chisquare(keys[1], dof)))
-        noise = solve_triangular(bartlett.T, jax.random.normal(keys[2], (short, long)))
+        # One long draw: each further call of `normal` would add a second or two of compiling.
+        normals = jax.random.normal(key, (short * (short + long + _CHI_NORMALS),))
+        normals = jax.lax.optimization_barrier(normals).reshape(short, -1)
+        square, white, spare = jnp.split(normals, [short, short + long], 1)
+        squares = _chi_square(spare.T, self.dof + short - size - jnp.arange(short))
+        bartlett = jnp.tril(square, -1) + jnp.diag(jnp.sqrt(squares))
+        noise = solve_triangular(bartlett.T, white)
         noise = _mixed(noise if frames < size else noise.T, self.root)
         stretch = jnp.where(self.kappa > 0, jnp.sqrt(1 + frames / jnp.asarray(self.kappa)), 1.0)
         noise += (stretch - 1) * noise.mean(0)
@@ -123,6 +127,19 @@ class Exoplanet(GramModel):
 
     def __repr__(self) -> str:
         return f"Exoplanet(shape={self.profiles.shape}, dof={self.dof:g}, kappa={self.kappa:g})"
+
+
+def _chi_square(normals: Array, dof: Array) -> Array:
+    """A draw for each column of standard normals, by Marsaglia and Tsang's (2000) method.
+
+    Each try succeeds with probability over 0.95, so a fixed number leaves no failure to speak of.
+    """
+    z, first, second = normals.reshape(3, _CHI_TRIES + 1, -1)
+    log_uniforms, mode = -(first**2 + second**2) / 2, dof / 2 + 2 / 3
+    cube = (1 + z / jnp.sqrt(9 * mode)) ** 3
+    accepted = log_uniforms < z**2 / 2 + mode * (1 - cube + jnp.log(cube))
+    gamma = mode * jnp.take_along_axis(cube, accepted[:-1].argmax(0)[None], 0)[0]
+    return 2 * gamma * jnp.exp(2 * log_uniforms[-1] / dof)  # from shape dof/2 + 1 to dof/2
 
 
 def _mixed(frames: Any, root: Any) -> Any:

@@ -8,6 +8,7 @@ import rocopt
 from rocopt.inference.target import exact_log_likelihood, summarise
 from rocopt.kernels import precise, to_host
 from rocopt.models import Exoplanet, spot_profiles
+from rocopt.models.exoplanet import _chi_square
 from tests.models import imaging_twin as twin
 
 PRIOR = dist.LogNormal(0.0, 2.0)
@@ -70,6 +71,15 @@ def test_simulator_matches_the_full_hierarchy(shape, kappa):
         stats.ks_2samp(*pair).pvalue for pair in zip(features(ours), features(theirs), strict=True)
     ]
     assert min(p_values) > 0.001 / len(p_values)
+
+
+def test_chi_square_draws():
+    dofs = np.array([0.2, 1.0, 2.5, 400.0])
+    normals = np.random.default_rng(0).normal(size=(36, 200_000))
+    with precise():
+        draws = jax.jit(_chi_square)(normals, np.tile(dofs, 50_000))
+    for dof, column in zip(dofs, np.reshape(np.asarray(draws), (-1, 4)).T, strict=True):
+        assert stats.kstest(column, stats.chi2(dof).cdf).pvalue > 1e-4
 
 
 def test_white_noise_glrt_equals_least_squares(imaging_model):
