@@ -3,11 +3,11 @@
 The scheduler imports this module to read our tasks, so JAX is imported only where it is used.
 """
 
-import itertools
 import math
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -15,6 +15,7 @@ from importlib.metadata import version
 from typing import Any
 
 CONNECT_SECONDS = 10
+_TASK_SECONDS = 0.5
 _SAME_EVERYWHERE = "rocopt", "jax", "numpyro"
 _unpacking = threading.Lock()
 
@@ -75,30 +76,33 @@ def on_workers(
 
 
 def _stream(client: Any, name: str, jobs: Iterable[Any]) -> Generator[Any, None, None]:
-    """Keep a few jobs submitted for each thread of the cluster, as its workers come and go."""
-    waiting, running = iter(jobs), set[Any]()
+    """Keep a few tasks submitted for each thread of the cluster, as its workers come and go.
+
+    A task costs Dask several milliseconds, so quick jobs go in bundles, which shrink near the end.
+    """
+    waiting, running = deque(jobs), set[Any]()
     finished = _distributed().as_completed(loop=client.loop)
-    threads, counted = 1, -math.inf
+    counted, most = -math.inf, 1
     try:
-        while True:
+        while waiting or running:
             if time.monotonic() - counted > 2:
-                threads, counted = max(sum(client.nthreads().values()), 1), time.monotonic()
-            if len(running) <= 4 * threads:  # submitting in bulk spares the scheduler
-                more = list(itertools.islice(waiting, 8 * threads - len(running)))
-                futures = client.map(_run_chunk, more, name=name, pure=False) if more else []
-                running.update(futures)
-                finished.update(futures)
-            if not running:
-                return
+                backlog, counted = 3 * max(sum(client.nthreads().values()), 1), time.monotonic()
+            while waiting and len(running) < backlog:
+                size = min(most, math.ceil(len(waiting) / (2 * backlog)))
+                bundle = [waiting.popleft() for _ in range(size)]
+                running.add(future := client.submit(_run_jobs, bundle, name, pure=False))
+                finished.add(future)
             batch = finished.next_batch()
-            yield from client.gather(batch)
+            for results, seconds in client.gather(batch):
+                most = min(2 * most, math.ceil(_TASK_SECONDS * len(results) / (seconds + 1e-3)))
+                yield from results
             running.difference_update(batch)
     finally:
         for future in running:
             future.release()
 
 
-def _run_chunk(job: Any, name: str) -> Any:
+def _run_jobs(jobs: list[Any], name: str) -> tuple[list[Any], float]:
     from rocopt.inference.batches import on_devices
     from rocopt.studies.shipping import unpack
 
@@ -111,7 +115,8 @@ def _run_chunk(job: Any, name: str) -> Any:
                     "Install the same versions on every machine."
                 )
             parcel.work = on_devices(unpack(parcel.content))
-    return parcel.work(job)
+    start = time.perf_counter()
+    return list(map(parcel.work, jobs)), time.perf_counter() - start
 
 
 def _versions() -> dict[str, str]:

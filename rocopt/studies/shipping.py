@@ -3,7 +3,6 @@
 These bytes only travel to the user's own workers. They are never saved.
 """
 
-import io
 import sys
 import sysconfig
 from pathlib import Path
@@ -13,17 +12,8 @@ from typing import Any
 import cloudpickle
 
 from rocopt.kernels import precise
-from rocopt.models.priors import IndependentPrior
 
 _ON_EVERY_WORKER = {"rocopt", "jax", "jaxlib", "numpy", "numpyro", "optax", "scipy", "__main__"}
-
-
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, item: Any) -> Any:
-        # A prior's layout lists NumPyro's arrays in an order that holds in this process only.
-        if type(item) is IndependentPrior:
-            return IndependentPrior, (item.pack(item.sites),)
-        return super().reducer_override(item)
 
 
 def pack(item: Any) -> bytes:
@@ -31,11 +21,10 @@ def pack(item: Any) -> bytes:
     registered = cloudpickle.list_registry_pickle_by_value()
     modules = [m for name, m in sys.modules.copy().items() if _is_loose(name, m)]
     modules = [module for module in modules if module.__name__ not in registered]
-    content = io.BytesIO()
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        _Pickler(content).dump(item)
+        return cloudpickle.dumps(item)
     except Exception as error:
         raise TypeError(
             f"The model cannot be sent to the workers: {error}. Its functions may refer to arrays "
@@ -44,7 +33,6 @@ def pack(item: Any) -> bytes:
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
-    return content.getvalue()
 
 
 def unpack(content: bytes) -> Any:

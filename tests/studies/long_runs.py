@@ -58,7 +58,8 @@ class Cluster:
 
     def start_scheduler(self):
         file = self.folder / "scheduler.json"
-        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", str(file))
+        options = "--port", "0", "--scheduler-file", str(file), "--idle-timeout", "600s"
+        self.scheduler = self._start("scheduler", *options)
         for _ in range(1200):
             if file.exists() and (text := file.read_text()).endswith("}"):
                 self.address = json.loads(text)["address"]
