@@ -165,7 +165,7 @@ class kernel:
             return self.function(*jax.tree.unflatten(structure, leaves), **static)
 
         flat.__name__ = self.function.__name__
-        place = jax.sharding.SingleDeviceSharding(device)
+        place = jax.sharding.make_single_device_sharding(device)
         with tracing(_runs_user_code(args)):
             inputs = [jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes]
             lowered = jax.jit(flat, keep_unused=True).lower(*inputs)
