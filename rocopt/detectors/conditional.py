@@ -25,7 +25,7 @@ ARGUMENTS = "null_signal", "signal"
 
 
 def grid_points(grid: Any, argument: str) -> list[Any]:
-    """A list of parameter values, or a dict of lists for all their combinations, as plain values."""
+    """Plain points, from a list of parameter values or a dict of lists to combine."""
     if isinstance(grid, Mapping):
         axes = [v if isinstance(v, list | tuple) or np.ndim(v) else [v] for v in grid.values()]
         grid = itertools.islice(itertools.product(*axes), MAX_GRID + 1), list(grid)

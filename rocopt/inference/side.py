@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from rocopt.inference.evidence import SCRAMBLES, Evidence, Samples, integrate, point_evidence
-from rocopt.inference.maximum import maximise
+from rocopt.inference.maximum import Peak, maximise
 from rocopt.inference.pseudo_target import Fit, sobol
+from rocopt.inference.restarts import maximise_widely, start_nets
 from rocopt.inference.status import Status, flag
 from rocopt.inference.streams import Use, branch
 from rocopt.inference.target import exact_log_likelihood, parameters
@@ -20,6 +21,7 @@ from rocopt.models import BaseModel
 
 _WORST_EVIDENCE_ERROR = 0.2
 _WORST_ROUNDING = 0.01
+_ONE_MODE = 0.7  # the quality of a fit above which the posterior has one mode
 _IMPOSSIBLE = -1e300  # a log likelihood of −inf, in a form that can be raised to a power of 0
 
 
@@ -170,6 +172,18 @@ class Side:
         self._fail(~(errors(evidence)[:, 0] < _WORST_EVIDENCE_ERROR), Status.NOISY_EVIDENCE)
         return evidence, samples
 
+    def _best_of_restarts(self, start: Any, peak: Peak) -> list[np.ndarray]:
+        """A frequency or a position can have more modes than one fit spans, so look further."""
+        first = [np.asarray(x, float) for x in (start, peak.u, peak.value)] + [to_host(peak[2])]
+        doubtful = self.alive & (np.asarray(self.warm.quality) < _ONE_MODE)
+        small = self.space.size <= 2 * FEW_PARAMETERS
+        if not (small and self.space.mask("enclosed").any() and doubtful.any()):
+            return first
+        nets = start_nets(self.space.size)
+        start, peak = to_host(maximise_widely(self.model, self.summaries, nets, doubtful, h=self.h))
+        better = doubtful & (peak.value > first[2] + 1e-4)
+        return [np.where(better, *pair) for pair in zip((start, *peak), first, strict=True)]
+
     def maximum(self, samples: Samples | None) -> tuple[np.ndarray, Any]:
         """The largest log likelihood and its parameters. A point null has 0 and its values."""
         width = len(self.active)
@@ -180,7 +194,7 @@ class Side:
         peak = maximise(
             self.model, self.summaries, self.fit, samples.best, self._climb_ticks, h=self.h
         )
-        start, end, value = (np.asarray(x, float) for x in (samples.best, peak.u, peak.value))
+        start, end, value, converged = self._best_of_restarts(samples.best, peak)
 
         def params_at(u: np.ndarray) -> Any:
             found = to_host(parameters(self.model, u[:, None], h=self.h))
@@ -192,5 +206,5 @@ class Side:
 
         endless = self.alive & unbounded([self.space], start, end, value, height)
         warn_unbounded(endless, f"The likelihood under H{self.h}")
-        self._fail(~np.asarray(peak.converged) & ~endless, Status.NO_MAXIMUM)
+        self._fail(~converged & ~endless, Status.NO_MAXIMUM)
         return np.where(endless, np.inf, value), params_at(np.where(endless, np.nan, end))

@@ -35,6 +35,7 @@ class Site:
     proper: bool
     circular: bool
     bounded: bool
+    enclosed: bool
 
     @property
     def span(self) -> slice:
@@ -57,8 +58,11 @@ def describe(prior: Prior, fixed: Mapping[str, Any]) -> tuple[Site, ...]:
         free_shape = tuple(transform.inverse_shape(site.shape()))
         support = getattr(site.support, "base_constraint", site.support)
         traits = is_proper(site), is_circular(site), support is not constraints.real
+        enclosed = traits[1] or (
+            hasattr(support, "lower_bound") and hasattr(support, "upper_bound")
+        )
         start = sites[-1].span.stop if sites else 0
-        sites.append(Site(name, tuple(site.shape()), free_shape, start, *traits))
+        sites.append(Site(name, tuple(site.shape()), free_shape, start, *traits, enclosed))
         return transform(jnp.zeros(free_shape))
 
     with tracing(prior.runs_user_code):
@@ -110,7 +114,7 @@ class Space(Node):
         return tuple(site.name for site in self.sites if not site.proper)
 
     def mask(self, trait: str) -> np.ndarray:
-        """Which axes of u are "proper", "circular" or "bounded"."""
+        """Which axes of u are "proper", "circular", "bounded", or "enclosed" on both sides."""
         flags = [getattr(site, trait) for site in self.sites]
         return np.repeat(np.array(flags, bool), [math.prod(s.free_shape) for s in self.sites])
 

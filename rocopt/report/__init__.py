@@ -1,5 +1,6 @@
 """Tables and exports of studies and sweeps."""
 
+from rocopt.report.composite import risks
 from rocopt.report.exports import curves, table, to_csv, to_json, to_xarray
 from rocopt.report.questions import comparisons, evidence_rates, fixed_rates
 from rocopt.report.sweeps import required_signal
@@ -12,6 +13,7 @@ __all__ = [
     "evidence_rates",
     "fixed_rates",
     "required_signal",
+    "risks",
     "table",
     "to_csv",
     "to_json",

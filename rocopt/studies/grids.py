@@ -22,7 +22,7 @@ from rocopt.inference.sampling import check_model, offered_plan
 from rocopt.inference.status import Status, explain
 from rocopt.inference.streams import Use, branch, dataset_streams, jax_keys
 from rocopt.inference.target import summarise
-from rocopt.kernels import kernel
+from rocopt.kernels import cast, kernel
 from rocopt.models import BaseModel
 from rocopt.studies.truth import Truth, simulate
 
@@ -161,20 +161,24 @@ class Pool:
     def pd(self, inside: np.ndarray) -> np.ndarray:
         return np.minimum(self.h1.sum(1, float, where=inside), 1)
 
-    def hardest(self, pfa: float, start0: np.ndarray, start1: np.ndarray) -> tuple[Any, Any]:
-        """From rows of starting weights, those whose best test has the least PD. Zeros stay zero."""
+    def hardest(self, pfa: float, start0: Any, start1: Any, even: Any = False) -> tuple[Any, Any]:
+        """From rows of starting weights, those whose best test has the least PD. Zeros stay zero.
+
+        In rows marked `even`, the most even density wins among those that tie within the noise.
+        """
         levels = [
             self.region(self.scores(*pair), pfa, pair[0])[1]
             for pair in zip(start0, start1, strict=True)
         ]
         with np.errstate(divide="ignore"):
             logits = np.log(start0) + np.clip(levels, -20, 20)[:, None], np.log(start1)
-        found = _descend(self.h0, self.h1, np.float32(pfa), [x.astype(np.float32) for x in logits])
+        evenness = np.broadcast_to(even, len(start0)) * 4 / np.sqrt(self.h0.shape[1])
+        found = _descend(self.h0, self.h1, *cast((np.array(pfa), evenness, logits), np.float32))
         return tuple((w := np.asarray(x, float)) / w.sum(1, keepdims=True) for x in found)  # type: ignore[return-value]
 
 
 @kernel
-def _descend(h0: Array, h1: Array, pfa: Array, logits: Any) -> list[Array]:
+def _descend(h0: Array, h1: Array, pfa: Array, evenness: Array, logits: Any) -> list[Array]:
     """Minimise Σ (λ·p1 − μ·p0)⁺ + pfa · Σ μ over densities λ and multipliers μ ≥ 0.
 
     That is the dual of the maximin test. It is convex, and at any λ and μ it bounds the worst-case
@@ -185,7 +189,10 @@ def _descend(h0: Array, h1: Array, pfa: Array, logits: Any) -> list[Array]:
     def bound(logits: Any) -> Array:
         multipliers = jnp.exp(logits[0])
         excess = jax.nn.softmax(logits[1]) @ h1 - multipliers @ h0
-        return jax.nn.relu(excess).sum() + pfa * multipliers.sum()
+        bounds = jax.nn.relu(excess).sum(1) + pfa * multipliers.sum(1)
+        logs = [jax.nn.log_softmax(jnp.maximum(part, -1e3)) for part in logits]
+        entropy = -sum((jnp.exp(part) * part).sum(1) for part in logs)
+        return (bounds - evenness * jax.lax.stop_gradient(bounds) * entropy).sum()
 
     def step(_: Array, carry: Any) -> Any:
         updates, state = adam.update(jax.grad(bound)(carry[0]), carry[1])

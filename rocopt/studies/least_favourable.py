@@ -58,8 +58,8 @@ class LeastFavourable:
     def __repr__(self) -> str:
         lines = [
             f"Least favourable density at PFA {self.target_pfa:g}: worst-case PD "
-            f"{self.worst_pd:.4f} ± {self.error:.1g}. No test exceeds {self.upper_bound:.4f}, so it "
-            f"is within {self.gap:.2g} of the optimum."
+            f"{self.worst_pd:.4f} ± {self.error:.1g}. No test exceeds {self.upper_bound:.4f}, so "
+            f"it is within {self.gap:.2g} of the optimum."
         ]
         sides = (self.null_signals, self.null_weights), (self.signals, self.weights)
         for h, (points, weights) in enumerate(sides):
@@ -67,12 +67,13 @@ class LeastFavourable:
                 top = int(weights.argmax())
                 lines.append(
                     f"Under H{h} it spreads over about {1 / (weights**2).sum():.3g} of "
-                    f"{len(points)} points, with most, {weights[top]:.3g}, at {worded(points[top])}."
+                    f"{len(points)} points, with most ({weights[top]:.3g}) at "
+                    f"{worded(points[top])}."
                 )
         if self.tie_distance:
             lines.append(
-                f"Many densities tie: one that moves {self.tie_distance:.0%} of the mass is just as "
-                "unfavourable. Rely on the detector, and not on the density's details."
+                f"Many densities tie: one that moves {self.tie_distance:.0%} of the mass is just "
+                "as unfavourable. This is the most even of them."
             )
         return "\n".join(lines)
 
@@ -106,7 +107,8 @@ def least_favourable(
     firsts = np.ones(grids.sizes[0]), _checked_start(start, grids.sizes[1])
     rng = np.random.default_rng(grids.seed)
     starts = [np.stack([first, rng.lognormal(size=len(first))]) for first in firsts]
-    found = grids.pool(0).hardest(pfa, *(rows / rows.sum(1, keepdims=True) for rows in starts))
+    start0, start1 = (rows / rows.sum(1, keepdims=True) for rows in starts)
+    found = grids.pool(0).hardest(pfa, start0, start1, even=[True, False])
     (weights0, rival0), (weights1, rival1) = found
 
     fresh = grids.pool(1)

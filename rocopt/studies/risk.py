@@ -128,7 +128,7 @@ def _decisions(
 def _mean(
     losses: Any, sides: Any, failed: Any, pi0: float, level: float
 ) -> tuple[float, float, float, float]:
-    """The expected loss, its standard error, and how far failed datasets could lower or raise it."""
+    """The expected loss, its standard error, and its interval's reach down and up."""
     value = variance = 0.0
     shifts = []
     for share, loss, side, lost in zip((pi0, 1 - pi0), losses, sides, failed, strict=True):

@@ -26,7 +26,7 @@ class Whitened(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """The filter bank's table in `unit`s, where the likelihood peaks, and the map to draw places from."""
+    """The bank's table in `unit`s, where the likelihood peaks, and a map to draw places from."""
 
     power: Any
     unit: Any = None
@@ -149,6 +149,15 @@ class RadarLikelihood(GuidedModel):
         snr = gain * (10 ** (known["snr_db"] / 10)).astype(dtype)
         return Outputs(real, imaginary, snr, energy)
 
+    def middle_outputs(self, data: Whitened) -> Outputs:
+        """Those of the filter at the middle of the ranges."""
+        place = self.bank.place(self.bank.ends.mean(0)[:, 0])
+        return self.exact_outputs(data, place | self.spaces[1].fixed)
+
+    def node_outputs(self, energy: Array, table: Array) -> Outputs:
+        """Those at every node of the bank's table."""
+        return self._outputs(energy, *self.bank.at_nodes(table), self.bank.axes[1].nodes)
+
     def _outputs_at(self, energy: Array, table: Array, positions: Array, unit: Any = 1) -> Outputs:
         parts, gain = self.bank.at(table, positions)
         return self._outputs(energy, parts * unit, gain, positions[1])
@@ -163,7 +172,7 @@ class RadarLikelihood(GuidedModel):
         unit = jnp.sqrt(jnp.where(summary.energy > 0, summary.energy / self.receiver.values, 1.0))
         receiver, energy = self.receiver.in_units_of(unit), summary.energy / unit**2
         table = bank.table((summary.filtered / unit).astype(jnp.complex64))
-        on_grid = self._outputs(energy, *bank.at_nodes(table), bank.axes[1].nodes)
+        on_grid = self.node_outputs(energy, table)
 
         def height(seen: Outputs) -> Array:
             """A quantity that rises with the likelihood's maximum over the other parameters."""

@@ -129,10 +129,8 @@ class Radar(RadarLikelihood):
     def _nominal(self, x: Any) -> tuple[Any, Array]:
         """The outputs at the middle of the ranges, and the noise power or its estimate."""
         data = self.whiten(x)
-        place = self.bank.place(self.bank.ends.mean(0)[:, 0])
-        seen = self.exact_outputs(data, place | self.spaces[1].fixed)
         estimate = data.energy / self.receiver.values
-        return seen, self.spaces[0].fixed.get("noise_power", estimate)
+        return self.middle_outputs(data), self.spaces[0].fixed.get("noise_power", estimate)
 
     def matched_filter(self, x: Any) -> Array:
         """The in-phase sum over the pulses, which is N(0, 1) in noise of known power."""

@@ -26,10 +26,10 @@ def _excess(dimensions: int) -> np.ndarray:
 
 
 class LoudNoise(BaseModel):
-    """A radar's H0, against noise whose power is inflated in one of the subspaces that it watches.
+    """A radar's H0, against noise that is too large in one of the ways that its detectors watch.
 
-    Those are all the samples, for the energy detector; and a filter's outputs, pulse by pulse or
-    summed. The filter is the middle one, or with a search, the one at a random node.
+    The power is inflated in all the samples, or in a filter's output at each pulse; or the outputs'
+    in-phase sum is shifted. The filter is the middle one, or with a search, that of a random node.
     """
 
     static = ("shared",)
@@ -39,21 +39,30 @@ class LoudNoise(BaseModel):
         self.spaces = (Space(IndependentPrior({"noise_power": dist.LogNormal()})),) * 2
 
     @property
-    def _parts(self) -> list[tuple[str, int]]:
-        """Each subspace's filter and its dimension. The nodes have a double share."""
-        radar = self.radar
-        filters = ["middle"] + ["nodes"] * 2 * radar.multimodal
-        watched = [(name, size) for name in filters for size in sorted({1, radar.pulses})]
-        return [("all", radar.receiver.values), *watched]
+    def _parts(self) -> list[tuple[str, str]]:
+        """The equal parts of the mixture: a filter, and what is done to it."""
+        parts = [("middle", "all"), ("middle", "each"), ("middle", "sum")]
+        if self.radar.multimodal:
+            parts += [
+                ("node", "each"),
+                ("node", "sum" if self.radar.receiver.coherent else "each"),
+            ] * 3
+        return parts
+
+    def _strengths(self, way: str) -> np.ndarray:
+        """The extra powers, in units of the noise's."""
+        if way == "sum":
+            return _DIVERGENCES
+        return _excess(self.radar.pulses if way == "each" else self.radar.receiver.values)
 
     def draw_data(self, h: int, key: Array, params: Any) -> Array:
         radar, keys = self.radar, jax.random.split(key, 6)
         x = radar.noise(keys[0])
         if h == 1:
-            names, sizes = (np.array(column) for column in zip(*self._parts, strict=True))
-            part = jax.random.randint(keys[1], (), 0, len(names))
-            excess = jax.random.choice(keys[2], jnp.array([_excess(n) for n in sizes])[part])
-            whole, searched, summed = jnp.array([names == "all", names == "nodes", sizes == 1])[
+            filters, ways = (np.array(column) for column in zip(*self._parts, strict=True))
+            part = jax.random.randint(keys[1], (), 0, len(ways))
+            power = jax.random.choice(keys[2], jnp.array([self._strengths(w) for w in ways])[part])
+            searched, whole, summed = jnp.array([filters == "node", ways == "all", ways == "sum"])[
                 :, part
             ]
             node = [
@@ -62,9 +71,9 @@ class LoudNoise(BaseModel):
             ]
             position = jnp.where(searched, jnp.stack(node), radar.bank.ends.mean(0)[:, 0])
             wave, gain = radar.echo(**radar.bank.place(position))
-            extra = complex_normal(keys[5], (radar.pulses, 1)) * jnp.sqrt(excess / gain)
-            extra = jnp.where(summed, extra[0] / math.sqrt(radar.pulses), extra)
-            x = jnp.where(whole, x * jnp.sqrt(1 + excess), x + extra * wave)
+            steady = jnp.exp(1j * radar.spaces[1].fixed.get("phase", 0.0)) / math.sqrt(radar.pulses)
+            extra = jnp.where(summed, steady, complex_normal(keys[5], (radar.pulses, 1)))
+            x = jnp.where(whole, x * jnp.sqrt(1 + power), x + jnp.sqrt(power / gain) * extra * wave)
         return radar.shaped(x * jnp.sqrt(params["noise_power"]))
 
     def log_density(self, h: int, x: Any, params: Any) -> Array:
@@ -73,22 +82,21 @@ class LoudNoise(BaseModel):
             return jnp.zeros(())
         radar, bank = self.radar, self.radar.bank
         data = radar.whiten(x / jnp.sqrt(params["noise_power"]))
-        table = bank.table(data.filtered)
-        outputs = {"middle": bank.at(table, bank.ends.mean(0))[0], "nodes": bank.at_nodes(table)[0]}
+        outputs = {"middle": radar.middle_outputs(data)}
+        if radar.multimodal:
+            outputs["node"] = radar.node_outputs(data.energy, bank.table(data.filtered))
         ratios = {}
-        for name, size in dict.fromkeys(self._parts):
-            if name == "all":
-                energy = data.energy
-            elif size == 1:
-                energy = (outputs[name].sum(0) ** 2).sum(0) / radar.pulses
+        for name, way in dict.fromkeys(self._parts):
+            seen, power = outputs[name], self._strengths(way)[:, None]
+            if way == "sum":
+                values = 2 * np.sqrt(power / radar.pulses) * seen.real.sum(0).ravel() - power
             else:
-                energy = (outputs[name] ** 2).sum((0, 1))
-            excess = _excess(size)[:, None]
-            values = energy.ravel() * (excess / (1 + excess)) - size * np.log1p(excess)
-            ratios[name, size] = logsumexp(values) - math.log(values.size)
-        return logsumexp(jnp.stack([ratios[part] for part in self._parts])) - math.log(
-            len(self._parts)
-        )
+                size = radar.pulses if way == "each" else radar.receiver.values
+                energy = (seen.real**2 + seen.imaginary**2).sum(0) if way == "each" else data.energy
+                values = energy.ravel() * (power / (1 + power)) - size * np.log1p(power)
+            ratios[name, way] = logsumexp(values) - math.log(values.size)
+        mixed = logsumexp(jnp.stack([ratios[part] for part in self._parts]))
+        return mixed - math.log(len(self._parts))
 
     def log_densities(self, h: int, summaries: Any, params: Any) -> Array:
         # A search's tables are large, so few datasets hold theirs at a time.

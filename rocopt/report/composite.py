@@ -1,0 +1,73 @@
+"""Tables of risks, and closed forms to set beside a study."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from rocopt.detectors import BayesRule, Clairvoyant, Costs, Detector
+from rocopt.models import GaussianMean, Radar
+from rocopt.report.tables import Record, Table, share, span, with_interval
+from rocopt.studies.risk import Risk, compare_risks, minimax, risk
+from rocopt.studies.study import Study
+
+_NOTE = (
+    "The Bayes rule has its own threshold. The others are tuned for the least risk, on datasets "
+    "other than those that score them. Excess is the paired difference from the Bayes rule. The "
+    "minimax row is at its least favourable π0."
+)
+
+
+def risks(
+    study: Study, costs: Costs, detectors: Sequence[Detector] | None = None, *, level: float = 0.95
+) -> Table:
+    """The risk of the Bayes rule, of each other detector, and at the minimax point."""
+    rule = BayesRule(costs)
+    if detectors is None:
+        detectors = [d for d in study.detectors if d not in (rule.scorer, Clairvoyant())]
+    rows: list[list[str]] = []
+    records: list[Record] = []
+
+    def add(name: str, found: Risk, rival: Detector | None = None) -> None:
+        record = {"detector": name} | with_interval("risk", found.value, found.interval)
+        record |= {"pi0": found.pi0, "pfa": found.pfa, "pd": found.pd}
+        record["threshold"], excess = found.detector.threshold, ""
+        if rival is not None:
+            gap = compare_risks(study, rival, rule, costs, level=level)
+            record |= with_interval("excess", gap.difference, gap.interval)
+            excess = f"{gap.difference:+.2g} ({span(gap.interval, '{:+.2g}'.format)})"
+        records.append(record)
+        cells = [f"{found.value:.4g}", span(found.interval, "{:.4g}".format)]
+        rows.append([name, *cells, *map(share, (found.pi0, found.pfa, found.pd)), excess])
+
+    add(rule.name, risk(study, rule, level=level))
+    for detector in detectors:
+        add(detector.name, risk(study, detector, costs, level=level), detector)
+    add("minimax", minimax(study, rule, level=level))
+    header = "Detector", "Risk", f"{100 * level:g}% interval", "π0", "PFA", "PD", "Excess"
+    return Table(f"Risk under {costs!r}", header, rows, records, [_NOTE])
+
+
+def closed_forms(study: Study, pfa: Any) -> dict[str, np.ndarray]:
+    """Exact PDs by name, if the study's data follow a case that has them."""
+    design = study.design
+    if design is None or design.source is not design.model:
+        return {}
+    model, (null, truth) = design.model, design.truths
+    if null.values or null.random.sites or truth.random.sites:
+        return {}
+    if isinstance(model, Radar):
+        # The detectors that have closed forms under an unknown phase do not depend on it.
+        if set(truth.values) <= {"snr_db", *["phase"] * model.receiver.has_phase}:
+            return model.theory(pfa, truth.values.get("snr_db"))
+    elif isinstance(model, GaussianMean):
+        with suppress(ValueError):
+            (signal,) = truth.values.values()
+            shift = abs(signal) * model.samples**0.5 / model.noise_sd
+            return {
+                "known mean": ndtr(shift + ndtri(pfa)),
+                "two-sided": model.exact_pd(signal, pfa),
+            }
+    return {}
