@@ -17,13 +17,25 @@ import numpyro.distributions as dist
 from rocopt.cli.data import read_arrays
 from rocopt.cli.kinds import MODELS
 from rocopt.cli.study_file import known, known_keys
-from rocopt.detectors import FBF, GLRT, GLRT2, PLR, BayesFactor, Clairvoyant, Detector, Statistic
+from rocopt.detectors import (
+    FBF,
+    GLRT,
+    GLRT2,
+    PLR,
+    BayesFactor,
+    Clairvoyant,
+    ConditionalLR,
+    Detector,
+    MaxRatio,
+    Statistic,
+)
 from rocopt.kernels import precise, to_host
-from rocopt.models import BaseModel, Phase
+from rocopt.models import BaseModel, Phase, Radar
 
 DETECTORS: dict[str, Callable[..., Detector]] = {
     kind.__name__: kind for kind in (BayesFactor, Clairvoyant, FBF, GLRT, GLRT2, PLR, Statistic)
-} | {"BF": BayesFactor}
+} | {"BF": BayesFactor, "MaxRatio": MaxRatio, "ConditionalLR": ConditionalLR}
+DETECTORS |= {name: partial(Statistic, name) for name in Radar.statistics}
 _PRIORS = (
     "Beta Cauchy Chi2 Dirichlet Exponential Gamma Gumbel HalfCauchy HalfNormal InverseGamma "
     "Laplace LogNormal LogUniform Logistic MultivariateNormal Normal Pareto StudentT "
@@ -115,6 +127,8 @@ def short_name(text: str) -> str:
 def parse_detector(text: str) -> Detector:
     """The detector that text such as "PLR" or "FBF(b=0.5)" stands for. No code is run."""
     name, bracket, rest = text.replace("ζ", "zeta").replace("₂", "2").partition("(")
+    if name.lower().replace(" ", "").replace("_", "") == "bayesrule":
+        raise ValueError("leave out the Bayes rule here: a [costs] table adds it, with the risks.")
     kind = DETECTORS[known(name, DETECTORS, "detector")]
     try:
         call = ast.parse(f"f({rest.strip() if bracket else ')'}", mode="eval").body

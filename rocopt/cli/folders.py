@@ -19,6 +19,12 @@ OUTPUTS = (
     *("results.json", "results.nc", "detectors", REQUEST),
     *(f"{name}.csv" for name in TABLES),
     *(f"{name}.png" for name in FIGURES),
+    *("theory.png", "risks.csv"),
+    *(
+        f"{name}.{kind}"
+        for name in ("risks", "least_favourable", "power_envelope")
+        for kind in ("json", "png")
+    ),
 )
 
 

@@ -6,7 +6,21 @@ from typing import Any
 
 import numpyro.distributions as dist
 
-from rocopt.models import BaseModel, Exoplanet, GaussianMean, Model, spot_profiles
+from rocopt.arguments import whole_number
+from rocopt.cli.study_file import known, known_keys
+from rocopt.models import (
+    BaseModel,
+    Composite,
+    Exoplanet,
+    GaussianMean,
+    Hypothesis,
+    Model,
+    Radar,
+    chirp,
+    spot_profiles,
+    tone,
+)
+from rocopt.models.radar.settings import MAX_SAMPLES
 
 #: The signal in each channel of an `Exoplanet` study that gives none.
 EXOPLANET_SIGNAL = 0.3
@@ -32,9 +46,71 @@ def exoplanet(
     return Exoplanet(profiles, prior, dof, scale, kappa)
 
 
+def radar(
+    snr_db: float,
+    waveform: Any = "tone",
+    length: int | None = None,
+    bandwidth: float | None = None,
+    swerling: int = 0,
+    rice_factor: float = 0.0,
+    phase: Any = "unknown",
+    frequency: Any = 0.0,
+    delay: Any = 0.0,
+    samples: int | None = None,
+    pulses: int = 1,
+    noise_power: Any = 1.0,
+    covariance: Any = None,
+) -> Radar:
+    """The radar model, with its waveform by name or as samples."""
+    shape = known(waveform, ("tone", "chirp"), "waveform") if isinstance(waveform, str) else None
+    if shape != "chirp" and bandwidth is not None:
+        raise ValueError('bandwidth goes with waveform = "chirp".')
+    if shape is None and length is not None:
+        raise ValueError("waveform has its own length, so leave out length.")
+    if shape is not None:
+        if length is None and samples is None and shape == "chirp":
+            raise ValueError("length must be given, as the chirp's number of samples.")
+        length = whole_number(
+            "length", next(n for n in (length, samples, 1) if n is not None), 1, MAX_SAMPLES
+        )
+        sweep = {} if bandwidth is None else {"bandwidth": bandwidth}
+        waveform = tone(length) if shape == "tone" else chirp(length, **sweep)
+    if isinstance(phase, str) and known(phase, ("unknown",), "phase"):
+        phase = None
+    return Radar(
+        waveform,
+        snr_db,
+        swerling=swerling,
+        rice_factor=rice_factor,
+        phase=phase,
+        frequency=frequency,
+        delay=delay,
+        samples=samples,
+        pulses=pulses,
+        noise_power=noise_power,
+        covariance=covariance,
+    )
+
+
+def composite(h0: Any, h1: Any, shared: Any = ()) -> Composite:
+    """Two hypotheses, each a table of `Hypothesis`'s arguments or an object of the user's."""
+
+    def side(name: str, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        arguments = known_keys(given, ("log_likelihood", "prior", "simulate"))
+        if "log_likelihood" not in arguments:
+            raise ValueError(f"{name}: log_likelihood must be given.")
+        return Hypothesis(**arguments)
+
+    return Composite(side("h0", h0), side("h1", h1), shared)
+
+
 MODELS: dict[str, Callable[..., BaseModel]] = {
+    "Composite": composite,
     "Exoplanet": exoplanet,
     "GaussianMean": GaussianMean,
     "Model": Model,
     "NumPyro": Model.from_numpyro,
+    "Radar": radar,
 }

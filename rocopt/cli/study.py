@@ -15,6 +15,7 @@ import rocopt
 from rocopt.cli import folders
 from rocopt.cli.analyses import check_analysis
 from rocopt.cli.building import Builder, naming, split
+from rocopt.cli.composite import Extras
 from rocopt.cli.kinds import EXOPLANET_SIGNAL
 from rocopt.cli.outputs import publish
 from rocopt.cli.study_file import Analysis, StudyFile, checked
@@ -37,6 +38,8 @@ def run(file: StudyFile) -> None:
     model = builder.model(file.model) if model_at is None else model_at(file.sweep.values[0])  # type: ignore[union-attr, index]
     settings = _settings(file, builder, model)
     analysis = _with_given_thresholds(file, settings["detectors"])
+    extras = Extras.of(file, builder, model)
+    settings["detectors"] += [detector.scorer for detector in extras.detectors]
     check_analysis(analysis, settings["detectors"])
     pfas = analysis.pfas or [file.min_pfa or 0.1]
     datasets = file.datasets[0], file.datasets[-1]
@@ -59,9 +62,11 @@ def run(file: StudyFile) -> None:
         result, folder = _run_saved(partial(job, datasets=datasets, **settings), file, analysis)
     if folders.holds_more(folder, result):
         publish(result, analysis, None)
+        extras.publish(result, analysis, None)
         print(f"\nThe files in {folder} are from more datasets than this, so they were kept.")
     else:
         publish(result, analysis, folder)
+        extras.publish(result, analysis, folder)
 
 
 def report_saved(folder: Path, pfas: list[float] | None, out: Path | None) -> None:

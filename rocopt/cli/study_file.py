@@ -120,6 +120,15 @@ class Plan(Section):
     run: bool = False
 
 
+class Grid(Section):
+    """Parameter values under each hypothesis, for `least_favourable` or `power_envelope`."""
+
+    signals: list[Any] | dict[str, Any] | None = None
+    null_signals: list[Any] | dict[str, Any] | None = None
+    pfa: Probability | None = None
+    datasets: Count | None = None
+
+
 class StudyFile(Section):
     """The whole file. `cli.building` checks the keys of the three models."""
 
@@ -141,6 +150,10 @@ class StudyFile(Section):
     analysis: Analysis = Analysis()
     sweep: Sweep | None = None
     plan: Plan | None = None
+    costs: dict[str, Any] | None = None
+    least_favourable: Grid | None = None
+    power_envelope: Grid | None = None
+    theory: str | None = None
     _folder: Path = PrivateAttr(Path())
 
     @property
@@ -152,6 +165,7 @@ class StudyFile(Section):
     def digest(self) -> str:
         """The same for two files that differ at most in what a saved study can change."""
         free = {"datasets", "out", "scheduler", "analysis", "plan"}
+        free |= {"costs", "power_envelope", "theory"}
         text = json.dumps(self.model_dump(exclude=free), sort_keys=True, default=str)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -164,6 +178,9 @@ class StudyFile(Section):
             return self
         if self.plan is not None:
             raise ValueError("[plan] sizes a single study, so it cannot go with [sweep].")
+        for key in "costs", "least_favourable", "power_envelope", "theory":
+            if getattr(self, key) is not None:
+                raise ValueError(f"{key} is for a single study, not a [sweep].")
         if self.sweep.signals is not None and self.signal is not None:
             raise ValueError("give signal or the sweep's signals, not both.")
         single = [key for key in ("compare", "rates", "evidence") if getattr(asked, key)]

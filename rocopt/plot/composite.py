@@ -112,6 +112,7 @@ def least_favourable(
     )
     ax.axhline(bound, color="0.3", linewidth=0.8, linestyle=":", label=limit)
     ax.set(ylabel="Probability", ylim=(0, 1.35 * max(rates.max(), weights.max(), bound)))
+    ax.set_yticks([tick for tick in ax.get_yticks() if tick <= min(ax.get_ylim()[1], 1.001)])
     style.grid(ax)
     style.legend(ax, "upper right")
     return ax

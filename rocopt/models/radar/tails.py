@@ -13,6 +13,7 @@ from scipy.special import lambertw
 
 from rocopt.models.base import BaseModel
 from rocopt.models.priors import IndependentPrior
+from rocopt.models.radar.fluctuation import log_i0
 from rocopt.models.radar.likelihood import RadarLikelihood, complex_normal
 from rocopt.models.space import Space
 
@@ -28,8 +29,9 @@ def _excess(dimensions: int) -> np.ndarray:
 class LoudNoise(BaseModel):
     """A radar's H0, against noise that is too large in one of the ways that its detectors watch.
 
-    The power is inflated in all the samples, or in a filter's output at each pulse; or the outputs'
-    in-phase sum is shifted. The filter is the middle one, or with a search, that of a random node.
+    The power is inflated in "all" the samples, or in a filter's output at "each" pulse; or those
+    outputs gain a "steady" echo of random phase; or their in-phase "sum" is shifted. The filter is
+    the middle one, or with a search, that of a random node.
     """
 
     static = ("shared",)
@@ -41,19 +43,18 @@ class LoudNoise(BaseModel):
     @property
     def _parts(self) -> list[tuple[str, str]]:
         """The equal parts of the mixture: a filter, and what is done to it."""
-        parts = [("middle", "all"), ("middle", "each"), ("middle", "sum")]
-        if self.radar.multimodal:
-            parts += [
-                ("node", "each"),
-                ("node", "sum" if self.radar.receiver.coherent else "each"),
-            ] * 3
+        radar = self.radar
+        parts = [("middle", way) for way in ("all", "each", "steady", "sum")]
+        if radar.multimodal:
+            other = "sum" if radar.receiver.coherent else "steady" if radar.pulses > 1 else "each"
+            parts += [("node", "each"), ("node", other)] * 4
         return parts
 
     def _strengths(self, way: str) -> np.ndarray:
         """The extra powers, in units of the noise's."""
         if way == "sum":
             return _DIVERGENCES
-        return _excess(self.radar.pulses if way == "each" else self.radar.receiver.values)
+        return _excess(self.radar.receiver.values if way == "all" else self.radar.pulses)
 
     def draw_data(self, h: int, key: Array, params: Any) -> Array:
         radar, keys = self.radar, jax.random.split(key, 6)
@@ -62,17 +63,17 @@ class LoudNoise(BaseModel):
             filters, ways = (np.array(column) for column in zip(*self._parts, strict=True))
             part = jax.random.randint(keys[1], (), 0, len(ways))
             power = jax.random.choice(keys[2], jnp.array([self._strengths(w) for w in ways])[part])
-            searched, whole, summed = jnp.array([filters == "node", ways == "all", ways == "sum"])[
-                :, part
-            ]
+            flags = [filters == "node", ways == "all", ways == "sum", ways == "steady"]
+            searched, whole, summed, steady = jnp.array(flags)[:, part]
             node = [
                 jax.random.choice(k, jnp.asarray(axis.nodes, float))
                 for k, axis in zip(keys[3:5], radar.bank.axes, strict=True)
             ]
             position = jnp.where(searched, jnp.stack(node), radar.bank.ends.mean(0)[:, 0])
             wave, gain = radar.echo(**radar.bank.place(position))
-            steady = jnp.exp(1j * radar.spaces[1].fixed.get("phase", 0.0)) / math.sqrt(radar.pulses)
-            extra = jnp.where(summed, steady, complex_normal(keys[5], (radar.pulses, 1)))
+            shift = jnp.exp(1j * radar.spaces[1].fixed.get("phase", 0.0)) / math.sqrt(radar.pulses)
+            extra = complex_normal(keys[5], (radar.pulses, 1))
+            extra = jnp.where(summed, shift, jnp.where(steady, extra / abs(extra), extra))
             x = jnp.where(whole, x * jnp.sqrt(1 + power), x + jnp.sqrt(power / gain) * extra * wave)
         return radar.shaped(x * jnp.sqrt(params["noise_power"]))
 
@@ -90,6 +91,9 @@ class LoudNoise(BaseModel):
             seen, power = outputs[name], self._strengths(way)[:, None]
             if way == "sum":
                 values = 2 * np.sqrt(power / radar.pulses) * seen.real.sum(0).ravel() - power
+            elif way == "steady":
+                envelopes = seen.envelope.reshape(radar.pulses, 1, -1)
+                values = (log_i0(2 * np.sqrt(power) * envelopes) - power).sum(0)
             else:
                 size = radar.pulses if way == "each" else radar.receiver.values
                 energy = (seen.real**2 + seen.imaginary**2).sum(0) if way == "each" else data.energy
