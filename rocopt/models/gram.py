@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from rocopt.models import lanes
+from rocopt.models.determinant import logdet_of_sum
 from rocopt.models.model import Model
 
 _CENTRING_STEPS = 3
@@ -85,7 +86,7 @@ class GramModel(Model):
     def log_densities(self, h: int, summaries: Expansion, params: Array) -> Array:
         steps = list(params - summaries.centre)
         weights = steps + [a * b for a, b in combinations_with_replacement(steps, 2)]
-        return -summaries.power * lanes.logdet_of_sum(weights, summaries.terms)
+        return -summaries.power * logdet_of_sum(weights, summaries.terms)
 
 
 def _whitened_at(blocks: Array, eta: Array) -> tuple[Array, Array]:
