@@ -1,12 +1,13 @@
 """Time, memory and calibration of a search of the NACO beta Pictoris cube.
 
-python benchmarks/imaging_field.py FOLDER time         # `rocopt image`, from a cold start
+python benchmarks/imaging_field.py FOLDER time         # `rocopt image` from cold; its figures
 python benchmarks/imaging_field.py FOLDER scaling      # time against the number of positions
 python benchmarks/imaging_field.py FOLDER calibration  # with the planet removed
 """
 
 import argparse
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,12 +27,15 @@ def files(folder, cube):
 
 def whole_field(folder):
     cube, angles, psf = files(folder, "cube")
-    command = [sys.executable, "-c", "from rocopt.cli import main; main()", "image", cube]
+    command = [sys.executable, "-c", "from rocopt.cli import main; raise SystemExit(main())"]
+    command += ["--no-cache", "image", cube]
     command += ["--angles", angles, "--psf", psf, "--center", "51", "51", "--radii", "5", "40"]
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
         subprocess.run([*command, "--out", out], check=True)
         seconds = time.perf_counter() - start
+        for name in ("maps.png", "contrast.png"):
+            shutil.copy(Path(out, name), f"imaging-{name}")
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(f"{seconds:.0f} s, {usage.ru_utime:.0f} CPU s, {usage.ru_maxrss / 1e6:.2f} GB (on Linux)")
 
@@ -39,7 +43,7 @@ def whole_field(folder):
 def scaling(folder):
     data = files(folder, "cube_planet_removed")
     imaging.search(*data, center=STAR, radii=(5, 6))  # compiles
-    for outer in (15, 20, 28, 40):
+    for outer in (15, 22, 30):
         start = time.process_time()
         count = imaging.search(*data, center=STAR, radii=(5, outer)).covered.sum()
         seconds = time.process_time() - start

@@ -138,6 +138,10 @@ def report(levels):
         ratio = np.exp(np.log(flux["rocopt"] / values).mean())
         pd = "".join(f"{np.mean(best[name] <= factor * own):6.2f}" for factor in (1, 1.5))
         print(f"{name:31}" + "".join(f"{value:7.1f}" for value in values) + f"{ratio:7.2f}{pd}")
+    print("The ratio if each method keeps its one best setting on all rings:")
+    means = {name: np.log(np.median(each, 2)).mean(1).min() for name, each in levels.items()}
+    for name, mean in means.items():
+        print(f"{name:31}{np.exp(means['rocopt'] - mean):7.2f}")
     return flux
 
 
@@ -148,7 +152,10 @@ def draw(flux, path):
         colour = {"r": "#0072B2", "f": "#D55E00", "a": "#009E73"}[name[0]]
         ax.semilogy(SEPARATIONS, values, ".:" if "," in name else "o-", color=colour, label=name)
     ax.set(xlabel="Separation (px)", ylabel=f"Flux at 50% completeness, PFA {PFA}")
-    ax.legend(frameon=False)
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.set_yticks([10, 20, 50, 100, 200])
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.legend(frameon=False, fontsize="small")
     figure.savefig(path, dpi=110)
 
 

@@ -63,8 +63,8 @@ def detection_maps(found: "Search", figure: Figure | None = None) -> Figure:
         from matplotlib import pyplot
 
         figure = pyplot.figure()
-    figure.set_size_inches(12.5, 3.7)
-    figure.set_layout_engine("constrained")
+    figure.set_size_inches(12.8, 3.6)
+    figure.set_layout_engine("constrained", wspace=0.05)
     for ax, statistic in zip(figure.subplots(1, 3), _TITLES, strict=False):
         detection_map(found, statistic, ax)
     return figure

@@ -23,6 +23,8 @@ def test_the_planet_is_the_one_strong_candidate(naco, without_planet):
     assert planet.log_bf01 < -300
     assert all(other.log_bf01 > -10 for other in others)
     assert np.nanmin(without_planet.log_bf01) > -10
+    y, x = np.unravel_index(np.nanargmin(found.log_glrt2), found.log_glrt2.shape)
+    assert np.hypot(x - planet.x, y - planet.y) > 10, "the white-noise GLRT prefers a speckle"
 
 
 @pytest.mark.parametrize(
