@@ -24,10 +24,14 @@ def _kernel(offset: Any) -> Any:
 
 
 def _tap_polynomials(degree: int = 9) -> np.ndarray:
-    """Each tap's weight as a polynomial in the position between two nodes, from −½ to ½."""
+    """Each tap's weight, its slope and half its curvature, as polynomials on −½ to ½."""
     between = np.polynomial.chebyshev.chebpts1(degree + 1) / 2
     offsets = np.arange(_TAPS) - (_TAPS - 1) / 2 - between[:, None]
-    return np.polyfit(between, _kernel(offsets), degree)[..., None]
+    orders = [np.polyfit(between, _kernel(offsets), degree)]
+    for order in (1, 2):
+        slopes = orders[-1] * np.arange(degree, -1, -1)[:, None] / order
+        orders.append(np.roll(slopes, 1, 0))
+    return np.stack(orders, 1)[..., None]
 
 
 _POLYNOMIALS = _tap_polynomials()
@@ -95,30 +99,47 @@ class Axis(Node):
             for k in range(1, _TAPS)
         )
 
-    def taps(self, position: Array) -> tuple[Array, Array]:
-        """The first row that each position draws on, and the (taps, points) weights from there."""
+    def taps(self, position: Array, orders: int) -> tuple[Array, Array]:
+        """The first row that each position draws on, and the (orders, taps, points) weights.
+
+        Order k gives the k-th term of the Taylor series.
+        """
         if not self.searched:
-            return jnp.zeros(position.shape, jnp.int32), jnp.ones((1, *position.shape))
+            weights = jnp.zeros((orders, 1, *position.shape)).at[0].set(1)
+            return jnp.zeros(position.shape, jnp.int32), weights
         floor = jnp.floor(position)
-        between, weights = position - floor - 0.5, _POLYNOMIALS[0]
-        for coefficients in _POLYNOMIALS[1:]:
+        between, weights = position - floor - 0.5, _POLYNOMIALS[0, :orders]
+        for coefficients in _POLYNOMIALS[1:, :orders]:
             weights = weights * between + coefficients
         return floor.astype(jnp.int32) - self.first + 1, weights
 
 
-def interpolate(table: Array, axes: tuple[Axis, Axis], positions: Array) -> Array:
-    """A (..., rows, rows) table's sum at (2, points) positions, as (..., points)."""
-    (rows, down), (columns, across) = (a.taps(x) for a, x in zip(axes, positions, strict=True))
-    lead = table.shape[:-2]
+def interpolate(
+    table: Array, axes: tuple[Axis, Axis], positions: Array, shift: Array | None = None
+) -> Array:
+    """A (..., rows, rows) table's sum at (2, points) positions, as (..., points).
+
+    A `shift` moves them to second order, which is far cheaper to differentiate than the kernel.
+    """
+    orders, lead = 1 if shift is None else 3, table.shape[:-2]
+    taps = (axis.taps(x, orders) for axis, x in zip(axes, positions, strict=True))
+    (rows, down), (columns, across) = jax.lax.optimization_barrier(list(taps))
 
     def patch(row: Array, column: Array) -> Array:
         corner = (*[jnp.int32(0)] * len(lead), row, column)
-        return jax.lax.dynamic_slice(table, corner, (*lead, len(down), len(across)))
+        return jax.lax.dynamic_slice(table, corner, (*lead, down.shape[1], across.shape[1]))
 
-    down, across = jax.lax.optimization_barrier((down, across))
     patches = jax.vmap(patch, out_axes=-1)(rows, columns)
-    lines = sum(patches[..., i, :, :] * weights for i, weights in enumerate(down))
-    return sum(lines[..., i, :] * weights for i, weights in enumerate(across))  # type: ignore[index, return-value]
+    if shift is not None:
+        patches = jax.lax.optimization_barrier(patches.astype(float))
+    lines = sum(patches[..., None, i, :, :] * down[:, i, None] for i in range(down.shape[1]))
+    lines = jax.lax.optimization_barrier(lines)
+    terms = sum(lines[..., None, i, :] * across[:, i] for i in range(across.shape[1]))
+    terms = jax.lax.optimization_barrier(terms)
+    if shift is None:
+        return terms[..., 0, 0, :]  # type: ignore[index]
+    pairs = [(i, j) for i in range(3) for j in range(3 - i)]
+    return sum(terms[..., i, j, :] * (shift[0] ** i * shift[1] ** j) for i, j in pairs)  # type: ignore[index, return-value]
 
 
 class FilterBank(Node):
@@ -205,7 +226,7 @@ class FilterBank(Node):
             table = self.axes[1].tabulate(mixed)
         else:
             table = self.axes[0].tabulate(jnp.fft.fftshift(jnp.fft.fft(mixed), -1) * replica).mT
-        return jnp.stack([table.real, table.imag], 1)
+        return jnp.stack(jax.lax.optimization_barrier([table.real, table.imag]), 1)
 
     def at_nodes(self, table: Array) -> tuple[Array, Any]:
         """The outputs at every node, as `at` gives them."""
@@ -216,16 +237,17 @@ class FilterBank(Node):
         gains = self.gains.astype(table.dtype)
         return outputs * jax.lax.rsqrt(gains), gains
 
-    def at(self, table: Array, positions: Array) -> tuple[Array, Any]:
+    def at(self, table: Array, positions: Array, shift: Array | None = None) -> tuple[Array, Any]:
         """The (pulses, real and imaginary, points) outputs for unit noise power, and sᴴR⁻¹s.
 
         Their phase is that at the middle of the window: see `carrier`.
         """
-        outputs = interpolate(table, self.axes, positions)
+        outputs = interpolate(table, self.axes, positions, shift)
         if self.gain_axes is None:
             return outputs, 1.0
         scale = [own.step / axis.step for own, axis in zip(self.axes, self.gain_axes, strict=True)]
-        gain = interpolate(self.gain_table, self.gain_axes, positions * jnp.stack(scale)[:, None])
+        scaled = (None if x is None else x * jnp.stack(scale)[:, None] for x in (positions, shift))
+        gain = interpolate(self.gain_table, self.gain_axes, *scaled)  # type: ignore[arg-type]
         return outputs * jax.lax.rsqrt(gain), gain
 
     def carrier(self, frequency_position: Array) -> Array:

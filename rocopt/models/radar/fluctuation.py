@@ -18,6 +18,11 @@ from numpyro.distributions import constraints
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
 
 
+def root(square: Array) -> Array:
+    """A square root whose derivatives stay finite at 0."""
+    return jnp.sqrt(square + float(jnp.finfo(square.dtype).tiny) ** 0.35)
+
+
 def log_i0(x: Array) -> Array:
     """The log of the modified Bessel function, for x ≥ 0."""
     return x + jnp.log(i0e(x))
@@ -67,17 +72,21 @@ class Amplitude(dist.Distribution):
         mode = (centre + jnp.sqrt(centre**2 + 4 * order / total)) / 2
         return mode, jax.lax.rsqrt(total + order / mode**2)
 
-    def log_envelope_ratio(self, g: Array, r: Array) -> Array:
-        """The log likelihood ratio at the envelope r, with amplitude and phase integrated out."""
+    def log_envelope_ratio(self, g: Array, square: Array) -> Array:
+        """The log likelihood ratio at |r|², with amplitude and phase integrated out."""
         diffuse = g * self._diffuse
-        excess = r**2 * (diffuse / (1 + diffuse))
+        excess = square * (diffuse / (1 + diffuse))
         if self.law == "dominant":
             return excess + jnp.log1p(excess) - 2 * jnp.log1p(diffuse)
         value = excess - jnp.log1p(diffuse)
         if self.law == "rayleigh":
             return value
         steady = g * self.steady
-        return value - steady / (1 + diffuse) + log_i0(r * (2 * jnp.sqrt(steady) / (1 + diffuse)))
+        return (
+            value
+            - steady / (1 + diffuse)
+            + log_i0(root(square) * (2 * jnp.sqrt(steady) / (1 + diffuse)))
+        )
 
     def log_coherent_ratio(self, g: Array, r: Array) -> Array:
         """The same at the in-phase part r, with the amplitude integrated out by quadrature."""

@@ -158,9 +158,12 @@ class RadarLikelihood(GuidedModel):
         """Those at every node of the bank's table."""
         return self._outputs(energy, *self.bank.at_nodes(table), self.bank.axes[1].nodes)
 
-    def _outputs_at(self, energy: Array, table: Array, positions: Array, unit: Any = 1) -> Outputs:
-        parts, gain = self.bank.at(table, positions)
-        return self._outputs(energy, parts * unit, gain, positions[1])
+    def _outputs_at(
+        self, energy: Array, table: Array, positions: Array, shift: Any = None, unit: Any = 1
+    ) -> Outputs:
+        parts, gain = self.bank.at(table, positions, shift)
+        frequency = positions[1] if shift is None else positions[1] + shift[1]
+        return self._outputs(energy, parts * unit, gain, frequency)
 
     def survey(self, h: int, summary: Whitened, power: Array | None) -> Survey:
         if h == 0:
@@ -173,15 +176,15 @@ class RadarLikelihood(GuidedModel):
         receiver, energy = self.receiver.in_units_of(unit), summary.energy / unit**2
         table = bank.table((summary.filtered / unit).astype(jnp.complex64))
         on_grid = self.node_outputs(energy, table)
+        by_strength = self.inverse is None or receiver.fluctuates
 
         def height(seen: Outputs) -> Array:
             """A quantity that rises with the likelihood's maximum over the other parameters."""
-            if self.inverse is None or receiver.fluctuates:
-                return receiver.strength(seen)
-            return receiver.maximum(seen)[0]
+            return receiver.strength(seen) if by_strength else receiver.maximum(seen)[0]
 
         at = partial(self._outputs_at, energy, table)
-        peaks = find_peaks(bank, height(on_grid), lambda positions: height(at(positions)))
+        ranks = on_grid.square[0] if by_strength and receiver.has_phase else height(on_grid)
+        peaks = find_peaks(bank, ranks, lambda *place: height(at(*place)))
         top = peaks.height.argmax()
         if power is None:
             return Survey(None, best=peaks.position[:, top])
@@ -209,7 +212,7 @@ class RadarLikelihood(GuidedModel):
         if h == 1:
             if survey.map is not None:
                 positions, log_place_ratio = survey.map.draw(self.bank, uniforms[:3])
-            seen = self._outputs_at(summary.energy, survey.table, positions, survey.unit)
+            seen = self._outputs_at(summary.energy, survey.table, positions, unit=survey.unit)
             seen = jax.lax.optimization_barrier(seen)
         inner = draw_inner(receiver, seen, summary.energy, uniforms[3:], survey.power, ladder)
         log_likelihood = log_noise = receiver.log_noise(summary.energy, inner.scale)

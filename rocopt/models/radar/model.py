@@ -140,7 +140,7 @@ class Radar(RadarLikelihood):
     def envelope(self, x: Any) -> Array:
         """The sum of the filter's squared envelopes, which is Gamma(pulses) in such noise."""
         seen, power = self._nominal(x)
-        return (seen.real**2 + seen.imaginary**2).sum() / power
+        return seen.square.sum() / power
 
     def energy(self, x: Any) -> Array:
         """The whitened energy, which is Gamma(pulses · samples) in such noise."""

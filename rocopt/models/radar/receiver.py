@@ -3,19 +3,12 @@
 import copy
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from rocopt.kernels import Node
-from rocopt.models.radar.fluctuation import Amplitude, log_i0
-
-
-def _root(square: Array) -> Array:
-    """A square root whose derivatives stay finite at 0."""
-    square += float(jnp.finfo(square.dtype).tiny) ** 0.35
-    return square * jax.lax.rsqrt(square)
+from rocopt.models.radar.fluctuation import Amplitude, log_i0, root
 
 
 class Outputs(NamedTuple):
@@ -35,8 +28,12 @@ class Outputs(NamedTuple):
     energy: Array
 
     @property
+    def square(self) -> Array:
+        return self.real**2 + self.imaginary**2
+
+    @property
     def envelope(self) -> Array:
-        return _root(self.real**2 + self.imaginary**2)
+        return root(self.square)
 
 
 class Receiver(Node):
@@ -90,7 +87,7 @@ class Receiver(Node):
         if self.each_pulse and self.coherent:
             return self.amplitude.log_coherent_ratio(alpha**2, seen.real * scale).sum(0)
         if self.each_pulse:
-            return self.amplitude.log_envelope_ratio(alpha**2, seen.envelope * scale).sum(0)
+            return self.amplitude.log_envelope_ratio(alpha**2, seen.square * scale**2).sum(0)
         if phase is not None:
             fit = 2 * alpha * scale * (seen.real * jnp.cos(phase) + seen.imaginary * jnp.sin(phase))
         elif self.coherent:
@@ -101,14 +98,14 @@ class Receiver(Node):
 
     def log_mean_ratio(self, seen: Outputs, scale: Any, power: Any) -> Array:
         """log E[ratio^power] over amplitude and phase, if `has_phase`."""
-        envelope = seen.envelope[0] * scale * jnp.sqrt(power)
-        return self.amplitude.log_envelope_ratio(power * seen.snr, envelope)
+        square = seen.square[0] * (scale**2 * power)
+        return self.amplitude.log_envelope_ratio(power * seen.snr, square)
 
     def strength(self, seen: Outputs) -> Array:
         """The one number through which the data enter the maximum over amplitudes and phases."""
         each = seen.real if self.coherent else seen.envelope
         if self.each_pulse:
-            return _root((jnp.maximum(each, 0) ** 2).mean(0))
+            return root((jnp.maximum(each, 0) ** 2).mean(0))
         return each.mean(0)
 
     def maximum(self, seen: Outputs) -> tuple[Array, Array, Array]:
@@ -139,7 +136,7 @@ class Receiver(Node):
         """The data as about one normal observation of α: its value and its precision."""
         if self.coherent or self.pulses == 1:
             return self.strength(seen) * scale, 2.0 * self.pulses
-        excess = jnp.maximum((seen.envelope**2).mean(0) * scale**2 - 1 + 1 / self.pulses, 1e-20)
+        excess = jnp.maximum(seen.square.mean(0) * scale**2 - 1 + 1 / self.pulses, 1e-20)
         return jnp.sqrt(excess), 2 * self.pulses * (2 * excess + self.pulses**-0.5) / (
             2 * excess + 1
         )
@@ -148,10 +145,10 @@ class Receiver(Node):
         """About log E[ratio^power] over amplitude and phase, for a proposal to follow."""
         if self.has_phase:
             return self.log_mean_ratio(seen, scale, power)
-        root = jnp.sqrt(seen.snr)
+        rms = jnp.sqrt(seen.snr)
         if not self.has_amplitude:
-            return power * self.log_ratio(seen, scale, root)
+            return power * self.log_ratio(seen, scale, rms)
         value, precision = self.observation(seen, scale)
         alpha, sd = self.amplitude.posterior(seen.snr, value, power * precision)
-        log_prior = self.amplitude.log_prob(alpha / root) + jnp.log(sd / root)
+        log_prior = self.amplitude.log_prob(alpha / rms) + jnp.log(sd / rms)
         return power * self.log_ratio(seen, scale, alpha) + log_prior

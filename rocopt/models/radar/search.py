@@ -11,9 +11,9 @@ from jax import Array
 
 from rocopt.models.radar.ambiguity import FilterBank
 
-_CANDIDATES = 24
+_CANDIDATES = 16
 _MOST_STEPS = 40
-_SETTLED = 1e-4
+_SETTLED = 1e-2
 _LEVELS = 2**30
 _barrier = jax.lax.optimization_barrier
 
@@ -27,14 +27,16 @@ class Peaks(NamedTuple):
     hessian: Array
 
 
-def find_peaks(bank: FilterBank, heights: Array, function: Callable[[Array], Array]) -> Peaks:
-    """Refine the best local maxima among `heights`, the values of `function` at the nodes."""
-    padded = heights = _barrier(heights.astype(jnp.float32))
-    for axis in (0, 1):  # XLA does not vectorise jnp.pad
-        edge = jnp.full_like(padded.take(np.zeros(1, int), axis), -jnp.inf)
-        padded = _barrier(jnp.concatenate(_barrier([edge, padded, edge]), axis))
-    sides = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
-    local = heights >= jnp.maximum(jnp.maximum(*sides[:2]), jnp.maximum(*sides[2:]))
+def find_peaks(bank: FilterBank, heights: Array, function: Callable[..., Array]) -> Peaks:
+    """Refine the best local maxima among `heights`, which rank the nodes as `function` does.
+
+    `function(positions, shift)` needs to be right to second order in the shift.
+    """
+    heights = _barrier(heights.astype(jnp.float32))
+    frame = jnp.full([size + 2 for size in heights.shape], -jnp.inf, heights.dtype)
+    padded = _barrier(jax.lax.dynamic_update_slice(frame, heights, (1, 1)))
+    local = (heights >= padded[:-2, 1:-1]) & (heights >= padded[2:, 1:-1])
+    local &= (heights >= padded[1:-1, :-2]) & (heights >= padded[1:-1, 2:])
     index = _largest(_barrier(jnp.where(local, heights, -jnp.inf)))
     start = [jnp.asarray(axis.nodes, float)[i] for axis, i in zip(bank.axes, index, strict=True)]
     return _climb(function, jnp.clip(jnp.stack(start), *bank.ends), *bank.ends)
@@ -47,12 +49,12 @@ def _largest(table: Array) -> tuple[Array, Array]:
     return best // len(columns), columns[best % len(columns)]
 
 
-def _climb(function: Callable[[Array], Array], start: Array, low: Array, high: Array) -> Peaks:
+def _climb(function: Callable[..., Array], start: Array, low: Array, high: Array) -> Peaks:
     """Newton's method within a trust radius and the box, from every start at once."""
 
     def expand(position: Array) -> Peaks:
         def shifted(shift: Array) -> tuple[Array, Array]:
-            return (function(position + shift[:, None]),) * 2
+            return (function(position, shift[:, None]),) * 2
 
         def slope(shift: Array) -> tuple[Array, tuple[Array, Array]]:
             first, value = jax.jacfwd(shifted, has_aux=True)(shift)
@@ -74,14 +76,17 @@ def _climb(function: Callable[[Array], Array], start: Array, low: Array, high: A
 
     def moving(carry: tuple[Array, Peaks, Array, Array]) -> Array:
         count, best, step, _ = carry
-        # A peak that trails by far more than its next steps can gain need not be polished.
-        contends = best.height + 20 * (step * best.slope).sum(0) >= best.height.max()
-        unsettled = jnp.hypot(*step) > jnp.where(contends, _SETTLED, 0.5)
-        return (count < 3) | ((count < _MOST_STEPS) & unsettled.any())
+        # A peak that trails by far more than its next step can gain need not be polished.
+        contends = best.height + 8 * (step * best.slope).sum(0) >= best.height.max()
+        unsettled = contends & (jnp.hypot(*step) > _SETTLED)
+        return (count < 2) | ((count < _MOST_STEPS) & unsettled.any())
 
     zero = jnp.zeros_like(start)
     first = Peaks(start, zero[0] - jnp.inf, zero, jnp.stack([zero, zero]))
-    return jax.lax.while_loop(moving, one_step, (jnp.array(0), first, zero, zero[0] + 0.7))[1]
+    carry = jnp.array(0), first, zero, zero[0] + 1
+    _, best, step, _ = jax.lax.while_loop(moving, one_step, carry)
+    last = jnp.clip(best.position + step * (jnp.hypot(*step) <= _SETTLED), low, high)
+    return best._replace(position=last)
 
 
 def _determinant(matrix: Array) -> Array:

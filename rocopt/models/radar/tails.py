@@ -96,7 +96,7 @@ class LoudNoise(BaseModel):
                 values = (log_i0(2 * np.sqrt(power) * envelopes) - power).sum(0)
             else:
                 size = radar.pulses if way == "each" else radar.receiver.values
-                energy = (seen.real**2 + seen.imaginary**2).sum(0) if way == "each" else data.energy
+                energy = seen.square.sum(0) if way == "each" else data.energy
                 values = energy.ravel() * (power / (1 + power)) - size * np.log1p(power)
             ratios[name, way] = logsumexp(values) - math.log(values.size)
         mixed = logsumexp(jnp.stack([ratios[part] for part in self._parts]))
