@@ -14,7 +14,7 @@ import numpyro.distributions as dist
 import rocopt
 from rocopt.models import Exoplanet, spot_profiles
 
-SIZES = {1: (3, 7, 12, 16, 30, 48, 60), 4: (4, 8, 16, 32, 48, 60)}
+SIZES = {1: (3, 7, 12, 16, 28, 29, 60), 4: (4, 8, 16, 28, 32, 60)}
 SAMPLER_OPERATIONS = 150  # a parameter: its random number, quantile, prior and box
 
 

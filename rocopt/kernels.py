@@ -1,6 +1,7 @@
 """Compiled functions that run in 64-bit mode without touching the caller's JAX settings."""
 
 import hashlib
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -19,6 +20,7 @@ _KEPT = 256
 _tracing = threading.RLock()
 # Two threads inside batched LAPACK calls can each wait for the other's half of XLA's thread pool.
 _lapack = threading.Lock()
+_BATCHED_LAPACK = re.compile(r'@lapack_(?!.*num_batch_dims = "0")')
 
 
 class Node:
@@ -174,7 +176,7 @@ class kernel:
         def compiled() -> _Program:
             with precise():
                 executable = lowered.compile(compiler_options(device.platform))
-            return _Program(executable, _lapack if "lapack_" in text else nullcontext())
+            return _Program(executable, _lapack if _BATCHED_LAPACK.search(text) else nullcontext())
 
         # A model rebuilt from the same code is traced again, but not compiled again.
         digest = hashlib.blake2b(text.encode()).digest()

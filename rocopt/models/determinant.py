@@ -11,7 +11,7 @@ from rocopt.models import lanes
 
 _SCALAR_ENTRIES = 400
 _PANEL = 12
-_LARGEST_BY_PANELS = 48
+_LARGEST_BY_PANELS = 28
 
 
 def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:

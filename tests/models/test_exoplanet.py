@@ -25,7 +25,7 @@ def covariance(size, rng):
         ((10, 2, 4), 0, False, 1.0),
         ((3, 4, 2), 2.5, True, 0.0),
         ((14, 1, 20), 3, True, 0.3),
-        ((55, 1, 50), 0, False, 0.0),
+        ((40, 1, 30), 0, False, 0.0),
     ],
 )
 def test_reduced_likelihood_equals_the_direct_determinant(shape, extra_dof, full_scale, kappa):
