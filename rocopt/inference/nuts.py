@@ -1,6 +1,6 @@
 """Running NUTS on a batch: adapting it, and judging whether each chain can be trusted."""
 
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +9,14 @@ from jax import Array
 from numpyro.infer.hmc_util import build_adaptation_schedule
 
 from rocopt.inference.diagnostics import effective_size
+from rocopt.inference.evidence import Samples, integrate
 from rocopt.inference.nuts_tick import Run, Tuning, nuts_run
-from rocopt.inference.pseudo_target import Fit, refit, shifted, sobol
+from rocopt.inference.pseudo_target import Fit, refit, sobol
 from rocopt.inference.side import Side
 from rocopt.inference.status import Status, flag
 from rocopt.inference.streams import Use, branch
 from rocopt.inference.target import Target
 from rocopt.inference.ticking import Chain, Schedule
-from rocopt.inference.warmup import population
 from rocopt.kernels import kernel, to_host
 from rocopt.models import BaseModel, lanes
 from rocopt.models.priors import wrapped
@@ -27,7 +27,7 @@ _SHORTEST = 128
 _MOST_JUDGED = 4096
 # A fit of this quality is a better mass matrix than the windows' few draws would give.
 _TRUSTED_QUALITY = 0.3
-_WITNESSES = 512
+_WITNESSES, _ENOUGH_WITNESSES = 1024, 30
 
 
 def nuts_chain(side: Side, active: np.ndarray, draws: int) -> tuple[Chain, Fit]:
@@ -69,10 +69,10 @@ def either_fit(condition: np.ndarray, first: Fit, second: Fit) -> Fit:
 
 def _verdict(side: Side, fit: Fit, found: Run) -> tuple[np.ndarray, Fit]:
     """Each lane's status, and its refitted pseudo-target."""
-    net, keys = sobol(side.space.size, 1, _WITNESSES)[0], branch(side.keys, Use.CHAIN, 1 << 16)
-    refitted, finished, share, missed = to_host(
-        _judge(side.model, side.summaries, side.fit, fit, found.records, keys, net, h=side.h)
-    )
+    net, keys = sobol(side.space.size, 1, _WITNESSES), branch(side.keys, Use.CHAIN, 1 << 16)
+    samples = integrate(side.model, side.summaries, side.fit, keys, net, np.ones(1), h=side.h)[1]
+    judged = _judge(side.model, fit, found.records, samples, h=side.h)
+    refitted, finished, share, missed = to_host(judged)
     ess = share * min(len(found.records), _MOST_JUDGED)
     status = np.zeros(len(finished), np.int8)
     for faulty, code in (
@@ -103,23 +103,11 @@ def _window_fit(model: BaseModel, fit: Fit, records: Array, *, h: int) -> tuple[
 
 @kernel
 def _judge(
-    model: BaseModel,
-    summaries: Any,
-    warm: Fit,
-    mass: Fit,
-    records: Array,
-    keys: Array,
-    net: Array,
-    *,
-    h: int,
+    model: BaseModel, mass: Fit, records: Array, samples: Samples, *, h: int
 ) -> tuple[Fit, Array, Array, Array]:
-    """The fit to a chain, whether it finished, its worst effective share, and the mass it missed.
-
-    That mass is what fresh importance samples of the warm-up's fit find well beyond the chain's
-    farthest draw, less its standard error, which discounts a lone heavy weight.
-    """
-    target = Target(model, summaries, h, warm.loc.dtype)
-    u = jnp.swapaxes(records[-_MOST_JUDGED:, :-1], 0, 1)
+    """The fit to a chain, whether it finished, its worst effective share, and the mass it missed."""
+    target, judged = Target(model, None, h, mass.loc.dtype), records[-_MOST_JUDGED:]
+    u = jnp.swapaxes(judged[:, :-1], 0, 1)
     fit = _fitted(target, mass, u)
 
     def whitened(u: Array) -> Array:
@@ -128,11 +116,30 @@ def _judge(
             offsets = jnp.where(target.circular[:, None, None], wrapped(offsets), offsets)
         return lanes.matvec(fit.inverse, offsets)
 
-    z = whitened(u)
+    def height(u: Array, log_likelihood: Array) -> Array:
+        return jax.vmap(target.constrain, 1)(u)[1] + log_likelihood
+
+    z, points = whitened(u), samples.u[0]
     size, draws, _ = z.shape
     ess = effective_size(jnp.swapaxes(z, 0, 1).reshape(draws, -1)).reshape(size, -1).min(0)
-    points, _, log_weights = population(target, warm, shifted(net, keys, jnp.array(0)))
-    beyond = lanes.total(whitened(points) ** 2) > 1.3 * lanes.total(z**2).max(0)
-    outside = jnp.where(beyond, jax.nn.softmax(log_weights, 0), 0)
-    missed = outside.sum(0) - jnp.sqrt((outside**2).sum(0))
+    dense = height(points, samples.log_likelihood[0]) > height(u, judged[:, -1]).min(0)
+    weights = jax.nn.softmax(samples.log_weight[0], 0)
+    missed = _missed(lanes.total(z**2), lanes.total(whitened(points) ** 2), weights, dense, size)
     return fit, jnp.isfinite(records[-1, -1]), ess / draws, missed
+
+
+def _missed(chain: Array, samples: Array, weights: Array, dense: Array, size: int) -> Array:
+    """The most by which the samples' weight beyond some distance tops thrice the chain's share.
+
+    `chain` and `samples` are squared whitened distances from the chain's mean. A few heavy weights
+    may be the noise of a poor fit, so they are discounted, unless the fit is good nearer in and
+    they are `dense`: as probable as some draw of the chain.
+    """
+    far = [jnp.full_like(chain[0], size + k * math.sqrt(2 * size)) for k in (3, 6)]
+    limits = jnp.stack([*far, 1.3 * chain.max(0)])[:, None]
+    beyond = jnp.where(samples > limits, weights, 0)
+    cautious = beyond.sum(1) - 2 * jnp.sqrt((beyond**2).sum(1))
+    within = weights - beyond
+    good = within.sum(1) ** 2 > _ENOUGH_WITNESSES * (within**2).sum(1)
+    found = jnp.maximum(cautious, good * (beyond * dense).sum(1))
+    return (found - 3 * (chain > limits).mean(1)).max(0)

@@ -7,6 +7,7 @@ ever steps forwards from the front end, and doubling backwards is a swap of the 
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -109,7 +110,8 @@ def nuts_run(
 ) -> Run:
     """One chain in each active lane, from the point `start`."""
     dtype = fit.loc.dtype
-    leapfrog = _integrator(Target(model, summaries, h, dtype), fit)
+    target = Target(model, summaries, h, dtype)
+    leapfrog, angles = _integrator(target, fit), fit.root[target.circular]
     tuning = cast(tuning, dtype)
     last = schedule.burn + (draws << schedule.thinning)
 
@@ -119,8 +121,10 @@ def nuts_run(
         end = jax.lax.optimization_barrier(leapfrog(lane.step, tree.front))
         gain = jnp.where(starting, 0, tree.energy - _energy(end.point, end.momentum))
         gain = jnp.where(gain > -_DIVERGENCE, gain, -jnp.inf)
-        marks, curled = _subtree_turns(lane.marks, end, tree.steps + 1 - tree.length)
-        tree, done = _grow(tree, end, gain, curled, uniforms[:3])
+        turned = partial(_turned, angles * lane.step)
+        marks, curled = _subtree_turns(turned, lane.marks, end, tree.steps + 1 - tree.length)
+        closed = turned(-tree.back.momentum, end.momentum, end.travel - tree.back.travel)
+        tree, done = _grow(tree, end, gain, curled, closed, uniforms[:3])
         done = jax.lax.optimization_barrier(done | starting)
 
         # A lane ticks on until its neighbours finish, but nothing after its last draw counts.
@@ -180,21 +184,33 @@ def _energy(point: _Point, momentum: Array) -> Array:
     return lanes.total(momentum * momentum) / 2 - lanes.total(point.parts)
 
 
-def _turned(first: Array, last: Array, travel: Array) -> Array:
-    """Whether the momentum at either end of a stretch points back along it."""
-    return (lanes.total(first * travel) <= 0) | (lanes.total(last * travel) <= 0)
+def _turned(angles: Array, first: Array, last: Array, travel: Array) -> Array:
+    """Whether the momentum at either end of a stretch points back along it.
+
+    A stretch can circle an angle for ever, so one whole lap counts as a turn. `angles` maps travel
+    to radians.
+    """
+    lapped = (jnp.abs(lanes.matvec(angles, travel)) > 2 * math.pi).any(0) if len(angles) else False
+    return lapped | (lanes.total(first * travel) <= 0) | (lanes.total(last * travel) <= 0)
 
 
-def _subtree_turns(marks: tuple[Array, Array], end: _End, leaf: Array) -> tuple[Any, Array]:
+def _subtree_turns(
+    turned: Callable[..., Array], marks: tuple[Array, Array], end: _End, leaf: Array
+) -> tuple[Any, Array]:
     """The marks after leaf number `leaf` of a doubling, and whether a subtree it closes turned."""
     below = (2 ** np.arange(1, MAX_DEPTH, dtype=np.int32) - 1)[:, None]
     here = end.momentum[:, None], end.travel[:, None]
-    turned = _turned(marks[0], here[0], here[1] - marks[1]) & (leaf & below == below)
-    return _where(leaf & below == 0, here, marks), turned.any(0)
+    curled = turned(marks[0], here[0], here[1] - marks[1]) & (leaf & below == below)
+    return _where(leaf & below == 0, here, marks), curled.any(0)
 
 
-def _grow(tree: _Tree, end: _End, gain: Array, curled: Array, luck: Array) -> tuple[_Tree, Array]:
-    """The tree with one more leaf, of log weight `gain`, and whether its transition is over."""
+def _grow(
+    tree: _Tree, end: _End, gain: Array, curled: Array, closed: Array, luck: Array
+) -> tuple[_Tree, Array]:
+    """The tree with one more leaf, of log weight `gain`, and whether its transition is over.
+
+    `curled` tells whether a subtree has turned at this leaf, and `closed` whether the whole has.
+    """
     steps, spoilt = tree.steps + 1, curled | (gain == -jnp.inf)
     log_weight = jnp.logaddexp(tree.new.log_weight, gain)
     taken = luck[0] < jnp.exp(gain - log_weight)
@@ -203,8 +219,7 @@ def _grow(tree: _Tree, end: _End, gain: Array, curled: Array, luck: Array) -> tu
     doubled = (steps == 2 * tree.length - 1) & ~spoilt
     moved = doubled & (luck[1] < jnp.exp(log_weight - tree.old.log_weight))
     merged = jnp.where(doubled, jnp.logaddexp(tree.old.log_weight, log_weight), tree.old.log_weight)
-    turned = _turned(-tree.back.momentum, end.momentum, end.travel - tree.back.travel)
-    done = spoilt | (doubled & (turned | (steps == 2**MAX_DEPTH - 1)))
+    done = spoilt | (doubled & (closed | (steps == 2**MAX_DEPTH - 1)))
     taken, moved, swap = jax.lax.optimization_barrier((taken, moved, doubled & (luck[2] < 0.5)))
 
     new = _Sample(

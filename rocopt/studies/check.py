@@ -160,5 +160,6 @@ def _cloud(
         for side in (jnp.less, jnp.greater)
     )
     rank = below + (1 - below - above) * streams.unit(streams.bits(keys, 1, (len(quantities),)))
-    ranks = Ranks(rank.T, (fit.loc > space.mean[:, None]).T, 1 - weights[0])
+    pull = (fit.loc - space.mean[:, None]) / jnp.sqrt((fit.root**2).sum(1))
+    ranks = Ranks(rank.T, pull.T, 1 - weights[0])
     return _Cloud(logsumexp(log_weights, 0) - math.log(_POINTS), ranks)

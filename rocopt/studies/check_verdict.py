@@ -39,8 +39,8 @@ class Ranks(NamedTuple):
 
     #: (datasets, size + 1): of each unconstrained parameter, and then of the log likelihood.
     rank: np.ndarray
-    #: (datasets, size): whether the data moved each parameter up from its prior's mean.
-    raised: np.ndarray
+    #: (datasets, size): how far the data moved each from its prior's mean, in posterior widths.
+    pull: np.ndarray
     #: The weight of the points other than the truth. At 0 a rank is pure chance.
     information: np.ndarray
 
@@ -117,7 +117,7 @@ def verdict(model: BaseModel, trials: Trials) -> Check:
         if (ranks := trials.ranks[h]) is not None:
             ranks = Ranks(*(part[from_h1 == h] for part in ranks))
             scores = ndtri(np.clip(ranks.rank, _EXTREME_RANK, 1 - _EXTREME_RANK))
-            faults = _parameter_faults(model.spaces[h], scores[:, :-1], ranks.raised, h)
+            faults = _parameter_faults(model.spaces[h], scores[:, :-1], ranks.pull, h)
             tests[f"H{h} parameter ranks"] = _strongest(list(faults))
             tests[f"H{h} likelihood ranks"] = _likelihood_fault(scores[:, -1], h)
             information.append(ranks.information.mean())
@@ -158,17 +158,24 @@ def _spread_fault(scores: np.ndarray, if_low: str, if_high: str) -> _Finding:
 
 
 def _parameter_faults(
-    space: Space, scores: np.ndarray, raised: np.ndarray, h: int
+    space: Space, scores: np.ndarray, pulls: np.ndarray, h: int
 ) -> Iterator[_Finding]:
     """Tests of each parameter for a posterior that is shifted, stretched, or of the wrong width."""
-    for name, score, up in zip(_axis_names(space), scores.T, raised.T, strict=True):
+    for name, score, pull in zip(_axis_names(space), scores.T, pulls.T, strict=True):
         start = f"under H{h}, the posterior of {name}"
         yield _mean_fault(score, *(f"{start} is too {w}. {_OFFSET}" for w in ("high", "low")))
         yield _mean_fault(
-            np.where(up, score, -score),
+            score * _unit_weights(pull),
             *(f"{start} moves too {w} with the data. {_GAIN}" for w in ("far", "little")),
         )
         yield _spread_fault(score, *(f"{start} is too {w}. {_NOISE}" for w in ("wide", "narrow")))
+
+
+def _unit_weights(values: np.ndarray) -> np.ndarray:
+    """`values` with their extremes clipped, and a mean square of 1."""
+    values = np.nan_to_num(values)
+    values = np.clip(values, *np.quantile(values, [0.05, 0.95]))
+    return values / np.sqrt(np.mean(values**2) + 1e-300)
 
 
 def _likelihood_fault(scores: np.ndarray, h: int) -> _Finding:
