@@ -1,7 +1,7 @@
 """The radar GLRT receiver against SciPy and an exhaustive search, and the time of a whole study.
 
     python benchmarks/radar.py accuracy [SCENE] [DATASETS]
-    python benchmarks/radar.py speed [SCENE]
+    python benchmarks/radar.py speed [SCENE] [OVERSAMPLING SHARE]
     python benchmarks/radar.py study [SCENE]
 
 Amplitude, phase, frequency and delay are all unknown, in 256 samples. Half the datasets are noise,
@@ -29,7 +29,7 @@ SCENES = {
 
 
 class Search:
-    """One dataset at a time: an FFT grid, then L-BFGS-B from each peak within `share` of its top."""
+    """One dataset at a time: an FFT grid, then L-BFGS-B from each peak above `share` of the top."""
 
     def __init__(self, scene, oversampling, share):
         waveform, self.doppler, self.longest = SCENES[scene]
@@ -86,20 +86,25 @@ def datasets(scene, count):
     return xs[:, :-1]
 
 
-# (oversampling, share) for SciPy, from the cheapest. `accuracy` shows which reach 99.9%.
-PEERS = [(2, 1.0), (2, 0.9), (2, 0.8), (2, 0.7), (4, 0.97), (4, 0.93)]
+# (oversampling, share) for SciPy, from the cheapest. `accuracy` stops at the first to reach 99.9%.
+PEERS = [(2, 1.0), (4, 1.0), (4, 0.98), (4, 0.96), (4, 0.9)]
 
 
 def accuracy(scene, count=3000):
     xs = datasets(scene, int(count))
     exhaustive = np.array(list(map(Search(scene, 8, 0.97), xs)))
     gaps = exhaustive + rocopt.glrt(model_of(scene), xs).log_glrt01
-    print(f"rocopt: {(gaps > TOLERANCE).sum()} of {len(xs)} short; worst by {gaps.max():.2g}")
+    print(
+        f"rocopt: {(gaps > TOLERANCE).sum()} of {len(xs)} short; worst by {gaps.max():.2g}",
+        flush=True,
+    )
     for settings in PEERS:
         search, start = Search(scene, *settings), time.process_time()
         misses = (exhaustive - np.array(list(map(search, xs))) > TOLERANCE).sum()
         each = 1e3 * (time.process_time() - start) / len(xs)
         print(f"SciPy {settings}: {misses} short; {each:.2f} ms a dataset", flush=True)
+        if misses <= len(xs) / 1000:
+            break
 
 
 def speed(scene, oversampling=2, share=0.8):
@@ -114,7 +119,9 @@ def speed(scene, oversampling=2, share=0.8):
         job()
         wall, cpu = time.perf_counter(), time.process_time()
         count = job()
-        times[name] = 1e3 * np.array([time.perf_counter() - wall, time.process_time() - cpu]) / count
+        times[name] = (
+            1e3 * np.array([time.perf_counter() - wall, time.process_time() - cpu]) / count
+        )
         print("{}: {:.3f} ms a dataset, and {:.3f} ms of CPU".format(name, *times[name]))
     print("Ratios: {:.1f} in time, {:.1f} in CPU".format(*times["SciPy"] / times["rocopt"]))
 
@@ -126,7 +133,9 @@ def study(scene):
     print(f"{found}\n{wall:.1f} s, compiling included; {cpu:.1f} s of CPU")
     for rival in found.detectors[2:]:
         gap = rocopt.compare_risks(found, rival, rocopt.BayesRule())
-        print(f"Risk of {rival.name} minus the Bayes rule's: {gap.difference:+.4f} ± {gap.error:.4f}")
+        print(
+            f"Risk of {rival.name} minus the Bayes rule's: {gap.difference:+.4f} ± {gap.error:.4f}"
+        )
 
 
 if __name__ == "__main__":

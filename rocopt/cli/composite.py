@@ -92,7 +92,9 @@ class Extras:
         """For each: its name, what to print, what to save, and a function to draw each panel."""
         studies = [result] if isinstance(result, Study) else result.studies
         if self.exact is not None or all(closed_forms(study, 0.1) for study in studies):
-            options = {} if isinstance(result, Study) else {"pfa": (asked.pfas or [None])[0]}
+            options: dict[str, Any] = {}
+            if asked.pfas and not isinstance(result, Study):
+                options["pfa"] = asked.pfas[0]
             draw = partial(plot.theory, result, exact=self.exact, level=asked.level, **options)
             yield "theory", None, None, [draw]
         if self.costs is not None and isinstance(result, Study):

@@ -98,4 +98,5 @@ def glrt(model: BaseModel, xs: Any, form: Any = None, seed: int = 0) -> Fits:
     status = flag(status, np.isnan(results[0]), Status.NO_MAXIMUM)
     warn_of_failures(status)
     nothing = jax.tree.map(lambda x: np.full_like(x, np.nan), results)
-    return Fits(*where_lanes(status == Status.OK, results, nothing), status)
+    log_glrt01, mle, null_mle = where_lanes(status == Status.OK, results, nothing)
+    return Fits(log_glrt01, mle, null_mle, status)

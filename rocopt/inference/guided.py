@@ -204,7 +204,7 @@ def _chain(
         def pooled(block: Array) -> Any:
             none = jnp.full(_BLOCK, -jnp.inf)
             empty = jnp.full((model.spaces[h].size + 1, _BLOCK), jnp.nan), none, none
-            return jax.lax.fori_loop(0, repeats, lambda *carry: more(*carry, block), empty)
+            return jax.lax.fori_loop(0, repeats, lambda i, pool: more(i, pool, block), empty)
 
         records, log_weight, total = jax.lax.map(pooled, jnp.arange(blocks))
         return (

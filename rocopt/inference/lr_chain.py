@@ -69,7 +69,7 @@ def lr_chain(
     chains = {h: u for h, u in enumerate((u0, u1)) if u is not None and u.shape[1]}
     if not chains:  # both hypotheses are simple
         ones = jnp.ones(len(null), jnp.float32)
-        return LrChain(*lanes_first((log_lr, params)), len(log_lr) * ones, ones)
+        return LrChain(log_lr.T, lanes_first(params), len(log_lr) * ones, ones)
     # Data may leave log LR constant or infinite. The chain is then judged by a parameter.
     spread, spare = log_lr.max(0) - log_lr.min(0), chains[max(chains)][:, 0]
     ess = effective_size(jnp.where(jnp.isfinite(spread) & (spread > 0), log_lr, spare))

@@ -71,7 +71,7 @@ class Posterior(NamedTuple):
     evidence: tuple[Evidence | None, Evidence] | None
     maxima: Maxima | None
     #: For each hypothesis but a point null, its parameters and their posterior weights.
-    samples: tuple[Any, Any] | None = None
+    samples: tuple[Any, ...] | None = None
 
     def scaled_log_fbf01(self, powers: Any) -> tuple[np.ndarray, np.ndarray]:
         """log FBF(b) / (1 − b) at the plan's `powers`, and its standard error."""

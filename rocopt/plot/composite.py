@@ -56,8 +56,8 @@ def theory(
     colours = {line.get_label(): line.get_color() for line in ax.lines}
     for (name, pd), mark in zip(forms.items(), itertools.cycle(_MARKS)):
         label = style.literal(str(name))
-        look = {"color": colours.get(label, "black"), "markerfacecolor": "none", "markersize": 4.5}
-        ax.plot(x, pd, mark, label=f"{label}, theory", **look)
+        colour = colours.get(label, "black")
+        ax.plot(x, pd, mark, label=f"{label}, theory", color=colour, mfc="none", markersize=4.5)
     style.legend(ax)
     return ax
 
@@ -142,7 +142,7 @@ def _grid_axis(points: list[Any], ax: Axes) -> tuple[np.ndarray, str]:
     paths = [path for path, _ in jax.tree.leaves_with_path(points[0])]
     rows = [jax.tree.leaves(point) for point in points]
     if len({len(row) for row in rows}) == 1:
-        table = np.array(rows)
+        table: np.ndarray = np.array(rows)
         if len(varying := np.flatnonzero(np.ptp(table, axis=0))) == 1:
             name = jax.tree_util.keystr(paths[varying[0]], simple=True, separator=" ")
             ax.set_xlabel(

@@ -108,7 +108,7 @@ class Axis(Node):
             weights = jnp.zeros((orders, 1, *position.shape)).at[0].set(1)
             return jnp.zeros(position.shape, jnp.int32), weights
         floor = jnp.floor(position)
-        between, weights = position - floor - 0.5, _POLYNOMIALS[0, :orders]
+        between, weights = position - floor - 0.5, jnp.asarray(_POLYNOMIALS[0, :orders])
         for coefficients in _POLYNOMIALS[1:, :orders]:
             weights = weights * between + coefficients
         return floor.astype(jnp.int32) - self.first + 1, weights
@@ -177,7 +177,9 @@ class FilterBank(Node):
             self.rows = np.fft.fft(np.fft.ifftshift(self.axes[0].basis() * self.replica, 1))
         else:
             self.rows = self.axes[1].basis()
-        self.gain_axes = self.gain_table = self.gains = None
+        self.gain_axes: Any = None
+        self.gain_table: Any = None
+        self.gains: Any = None
         if precision is not None:
             self._tabulate_gain(spectrum, precision, delay, frequency)
 

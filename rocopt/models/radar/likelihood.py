@@ -62,7 +62,7 @@ class RadarLikelihood(GuidedModel):
         return 128 * self.pulses * math.prod(axis.rows for axis in self.bank.axes)
 
     def check_data(self, x: Any) -> None:
-        shapes = [(self.pulses, self.samples)]
+        shapes: list[tuple[int, ...]] = [(self.pulses, self.samples)]
         shapes += [(self.pulses * self.samples,)] * (1 in shapes[0]) + [()] * (shapes[0] == (1, 1))
         if getattr(x, "shape", None) not in shapes or x.dtype.kind != "c":
             wanted = shapes[0][self.pulses == 1 :]
@@ -207,7 +207,7 @@ class RadarLikelihood(GuidedModel):
     def propose(
         self, h: int, summary: Whitened, survey: Survey, uniforms: Array, ladder: tuple[float, ...]
     ) -> Proposal:
-        receiver, seen, log_place_ratio = self.receiver, None, 0.0
+        receiver, seen, log_place_ratio = self.receiver, None, jnp.zeros(())
         positions = self.bank.ends[0]
         if h == 1:
             if survey.map is not None:

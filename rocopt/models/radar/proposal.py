@@ -70,7 +70,7 @@ def draw_inner(
     mixture = _Ladder(ladder, uniforms[0])
     powers = power * mixture.steps
     scale, phase = receiver.scales[0], None
-    log_prior = log_scale_ratio = 0.0
+    log_prior = log_scale_ratio = jnp.zeros(())
     if not receiver.noise_known:
         ends = jnp.log(receiver.scales)
         mode, sd = _log_scale_fit(receiver, seen, energy, powers)
@@ -100,12 +100,17 @@ def _log_scale_fit(
 ) -> tuple[Array, Array]:
     """The mode and the sd of log(scale), with α integrated out as if it were normal."""
     pull: Any = 0.0
+    informative = 1.0
     if seen is not None:
         strength, pulses = receiver.strength(seen), receiver.pulses
         mean, variance = receiver.amplitude.normal_part(seen.snr)
         ratio = 2 * powers * variance * (1 if receiver.each_pulse else pulses)
         if pulses > 1 and not (receiver.coherent or receiver.each_pulse):
-            rough = receiver.best_scale(energy, 0.0)
+            # Weak pulses of unknown phase look like noise, so what the filter leaves says more.
+            spare = 1 - pulses / receiver.values
+            rest = (energy - seen.square.sum(0)) / spare if spare else energy / 2
+            rough = receiver.best_scale(rest, 0.0)
+            informative = max(spare, 0.1) if receiver.fluctuates else 1.0
             strength = jnp.minimum(strength, receiver.observation(seen, rough)[0] / rough)
         energy -= pulses * jnp.maximum(strength, 0) ** 2 * ratio / (1 + ratio)
         pull = pulses * strength * mean / (1 + ratio)
@@ -115,4 +120,4 @@ def _log_scale_fit(
     slope = 2 * powers * (receiver.values - spent + pull * mode)
     bend = 2 * powers * (jnp.minimum(spent, 4 * receiver.values) + receiver.values)
     floor = jnp.log(receiver.scales[1] / receiver.scales[0]) ** -2
-    return jnp.log(mode), 1.15 * jax.lax.rsqrt(bend + (slope / 2) ** 2 + floor)
+    return jnp.log(mode), 1.15 * jax.lax.rsqrt(informative * bend + (slope / 2) ** 2 + floor)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -128,7 +128,7 @@ class Map(NamedTuple):
         fourth_root = _barrier(jnp.exp((log_density - top) / 4))
         layers = [area * fourth_root**power for power in (4, 2, 1, 0)]
         masses = [layer.sum() for layer in layers]
-        weights = sum(
+        weights: Any = sum(
             layer * (share * _LEVELS / mass)
             for layer, mass, share in zip(layers, masses, (0.45, 0.3, 0.1, 0.15), strict=True)
         )
@@ -179,7 +179,7 @@ class Map(NamedTuple):
         )
 
     def _in_cells(self, bank: FilterBank, positions: Array) -> Array:
-        cell, area = 0, 1.0
+        cell, area = jnp.int32(0), jnp.ones(())
         for number, axis in enumerate(bank.axes):
             index = jnp.floor(positions[number] + 0.5).astype(jnp.int32) - axis.first
             index = jnp.clip(index, 0, axis.count - 1)
