@@ -25,6 +25,7 @@ MAX_BATCH = 2**20
 _CPU_LANES = (16, 256)
 _CPU_CACHE = 2**20
 _CPU_MEMORY = 2**28
+_CPU_ARRAY = 2**24  # larger arrays come fresh from the system, a page fault at a time
 _GPU_LANES = 2**17
 
 
@@ -113,7 +114,8 @@ def batch_width(
     device = current_device()
     if device.platform == "cpu":
         hot = (summary + 8 * size**2) * np.dtype(model.precision).itemsize / 8
-        most = min(np.clip(_CPU_CACHE / hot, *_CPU_LANES), _CPU_MEMORY / memory)
+        fitting = min(_CPU_CACHE / hot, _CPU_ARRAY / (8 * (size + 1) * (plan.draws + 1)))
+        most = min(np.clip(fitting, *_CPU_LANES), _CPU_MEMORY / memory)
     else:
         most = min(_GPU_LANES, _device_memory(device) / 4 / memory)
     width = 2 ** int(math.log2(max(most, 1)))

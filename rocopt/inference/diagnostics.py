@@ -37,7 +37,8 @@ def effective_size(series: Array) -> Array:
 def split_rhat(series: Array) -> Array:
     """R-hat between the two halves of (draws, ..., lanes). NaN for a constant chain."""
     half = len(series) // 2
-    parts = [part - series[0] for part in (series[:half], series[half : 2 * half])]
-    between = (parts[0].mean(0) - parts[1].mean(0)) ** 2 / 2
-    within = (parts[0].var(0, ddof=1) + parts[1].var(0, ddof=1)) / 2
+    halves = (series[: 2 * half].reshape(2, half, *series.shape[1:]) - series[0]).astype("float32")
+    means = halves.mean(1)
+    between = (means[0] - means[1]) ** 2 / 2
+    within = ((halves * halves).mean(1) - means**2).mean(0) * half / (half - 1)
     return jnp.sqrt((half - 1) / half + between / within)

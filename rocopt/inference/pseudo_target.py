@@ -74,8 +74,8 @@ class Shape:
 
     def quantile(self, v: Array) -> tuple[Array, Array]:
         """z at the probabilities (1 + v)/2, and its log density."""
-        g = jax.lax.optimization_barrier(math.sqrt(2) * jax.lax.erf_inv(v))
-        rise = jax.lax.optimization_barrier(jnp.exp(self.c * g + self.skew))
+        g = lanes.apart(math.sqrt(2) * jax.lax.erf_inv(v))
+        rise = lanes.apart(jnp.exp(self.c * g + self.skew))
         sinh = (rise - 1 / rise) / 2
         return (sinh - self.mean) * self.unit, self._log_density(g, sinh)
 

@@ -89,7 +89,7 @@ class Side:
     @once
     def warm(self) -> Warm:
         size, keys = self.space.size, branch(self.keys, Use.WARM_UP)
-        points = 2 ** math.ceil(math.log2(64 * math.sqrt(size))) * self.effort.population
+        points = 2 ** math.ceil(math.log2(48 * math.sqrt(size))) * self.effort.population
         common: dict[str, Any] = {"h": self.h, "dtype": self.dtype}
         modes, rounds = None, MAX_ROUNDS
         # The last attempt starts from the prior, in case the mode is no guide, as in a funnel.

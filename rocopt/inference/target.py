@@ -11,6 +11,7 @@ from jax import Array
 from rocopt.kernels import cast, kernel
 from rocopt.models import BaseModel
 from rocopt.models.lanes import lanes_first
+from rocopt.models.lanewise import lanewise
 
 _FORWARD_MODE_SIZE = 3
 
@@ -27,7 +28,7 @@ class Target:
 
     def constrain(self, u: Array) -> tuple[Any, Array]:
         """The parameters and the log prior."""
-        return jax.vmap(self.space.constrain, -1, -1)(u)
+        return lanewise(self.space.constrain, u)
 
     def log_likelihood(self, params: Any) -> Array:
         """Zero density stands for NaN and +inf, which are the marks of overflow far out."""

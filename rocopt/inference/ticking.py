@@ -49,7 +49,7 @@ def drive(
         state, count = carry
         state, done, record = tick(state, uniforms)
         last = (count + 1) & ((1 << thinning) - 1) == 0
-        slot = jnp.where(done & last & (count >= 0), jnp.minimum(count >> thinning, draws), draws)
+        slot = jnp.where(done & last & (count >= 0), count >> thinning, draws)
         return (state, count + done), (slot, record)
 
     def block(carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
@@ -57,14 +57,13 @@ def drive(
         uniforms = streams.unit(streams.bits(keys, index, (_BLOCK, rows)))
         (state, count), (slots, records) = jax.lax.scan(counted, (state, count), uniforms)
         lane = jnp.arange(width, dtype=jnp.int32)
-        out = out.at[slots, :, lane].set(records.mT, mode="promise_in_bounds")
+        out = out.at[slots, :, lane].set(records.mT, mode="drop")
         return index + 1, state, count, out
 
     def unfinished(carry: tuple[Array, Any, Array, Array]) -> Array:
         return (carry[2] < end).any() & (carry[0] * _BLOCK < schedule.ticks)
 
-    # The extra row takes the ticks that are not kept.
-    out = jnp.full((draws + 1, *record.shape), jnp.nan, record.dtype)
+    out = jnp.full((draws, *record.shape), jnp.nan, record.dtype)
     count = jnp.where(active, -burn, end)
     _, state, _, out = jax.lax.while_loop(unfinished, block, (jnp.array(0), state, count, out))
-    return state, out[:draws]
+    return state, out

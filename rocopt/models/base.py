@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rocopt.kernels import Node
 from rocopt.models.lanes import lanes_last
+from rocopt.models.lanewise import lanewise
 from rocopt.models.space import Space
 
 
@@ -40,7 +40,7 @@ class BaseModel(Node):
 
     def log_densities(self, h: int, summaries: Any, params: Any) -> Array:
         """`log_density` in every lane, up to a constant that is the same for both hypotheses."""
-        return jax.vmap(partial(self.log_density, h), -1)(summaries, params)
+        return lanewise(partial(self.log_density, h), summaries, params)
 
     def check_data(self, x: Any) -> None:
         """Raise if one dataset, given by its shapes and types, cannot be this model's."""

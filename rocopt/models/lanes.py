@@ -24,6 +24,11 @@ def lanes_first(tree: Any) -> Any:
     return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), tree)
 
 
+def apart(x: Array) -> Array:
+    """x, stored flat. XLA then cannot overwrite it in place, which it would do in scalar code."""
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+
+
 def total(x: Array) -> Array:
     """The sum over the first axis. Short sums are written out, so that XLA fuses them."""
     return sum(x[1:], x[0]) if 0 < len(x) <= _UNROLLED else x.sum(0)
