@@ -105,7 +105,7 @@ def _window_fit(model: BaseModel, fit: Fit, records: Array, *, h: int) -> tuple[
 def _judge(
     model: BaseModel, mass: Fit, records: Array, samples: Samples, *, h: int
 ) -> tuple[Fit, Array, Array, Array]:
-    """The fit to a chain, whether it finished, its worst effective share, and the mass it missed."""
+    """The fit to a chain, whether it finished, its worst effective share and the mass missed."""
     target, judged = Target(model, None, h, mass.loc.dtype), records[-_MOST_JUDGED:]
     u = jnp.swapaxes(judged[:, :-1], 0, 1)
     fit = _fitted(target, mass, u)
