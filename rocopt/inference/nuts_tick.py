@@ -88,7 +88,7 @@ class _Lane(NamedTuple):
     marks: tuple[Array, Array]
     averages: tuple[Array, ...]
     step: Array
-    count: Array
+    transition: Array
     gradients: Array
     divergences: Array
     nan_gradient: Array
@@ -117,7 +117,7 @@ def nuts_run(
 
     def tick(lane: _Lane, uniforms: Array) -> tuple[_Lane, Array, Array]:
         # Before transition 0, a step of length 0 evaluates the start.
-        starting, tree, uniforms = lane.count < 0, lane.tree, uniforms.astype(dtype)
+        starting, tree, uniforms = lane.transition < 0, lane.tree, uniforms.astype(dtype)
         end = jax.lax.optimization_barrier(leapfrog(lane.step, tree.front))
         gain = jnp.where(starting, 0, tree.energy - _energy(end.point, end.momentum))
         gain = jnp.where(gain > -_DIVERGENCE, gain, -jnp.inf)
@@ -128,10 +128,10 @@ def nuts_run(
         done = jax.lax.optimization_barrier(done | starting)
 
         # A lane ticks on until its neighbours finish, but nothing after its last draw counts.
-        wanted = lane.count < last
+        wanted = lane.transition < last
         reached = starting | (lane.tree.energy + lanes.total(end.point.parts) > -_WITHIN_REACH)
         broken = wanted & reached & jnp.isnan(lanes.total(end.point.slope))
-        counted = wanted & (lane.count >= schedule.burn)
+        counted = wanted & (lane.transition >= schedule.burn)
         averages, step = _adapt(lane, tuning, done, tree.accepted / tree.steps.astype(dtype))
 
         point = jax.lax.optimization_barrier(tree.old.point)
@@ -142,7 +142,7 @@ def nuts_run(
             marks,
             averages,
             step,
-            lane.count + done,
+            lane.transition + done,
             lane.gradients + counted,
             lane.divergences + (counted & (gain == -jnp.inf)),
             lane.nan_gradient | broken,
@@ -234,10 +234,10 @@ def _grow(
 
 def _adapt(lane: _Lane, tuning: Tuning, done: Array, acceptance: Array) -> tuple[Any, Array]:
     """The state of dual averaging, and the next step. After tuning, that is the averaged one."""
-    learning = done & (lane.count >= 0) & (lane.count < tuning.transitions)
+    learning = done & (lane.transition >= 0) & (lane.transition < tuning.transitions)
     learnt = _average(tuning.acceptance - acceptance, lane.averages)
     averages = _where(learning, learnt, lane.averages)
-    log_step = jnp.where(lane.count + 1 < tuning.transitions, averages[0], averages[1])
+    log_step = jnp.where(lane.transition + 1 < tuning.transitions, averages[0], averages[1])
     return averages, jnp.where(done, jnp.exp(log_step), lane.step)
 
 

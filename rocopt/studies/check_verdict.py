@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -38,11 +38,11 @@ class Ranks(NamedTuple):
     """Where one hypothesis's true parameters fall in their posteriors."""
 
     #: (datasets, size + 1): of each unconstrained parameter, and then of the log likelihood.
-    rank: np.ndarray
+    rank: Any
     #: (datasets, size): how far the data moved each from its prior's mean, in posterior widths.
-    pull: np.ndarray
+    pull: Any
     #: The weight of the points other than the truth. At 0 a rank is pure chance.
-    information: np.ndarray
+    information: Any
 
 
 class Trials(NamedTuple):
