@@ -19,6 +19,7 @@ _HOMES = {
     "studies.saved": "merge",
     "studies.store": "IncompleteRun",
     "studies.run": "run_study",
+    "studies.simulation": "simulate",
     "studies.planning": "plan_study",
     "studies.sweep": "sweep",
     "studies.sweep_result": "Sweep",

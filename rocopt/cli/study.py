@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from rocopt.cli.study_file import Analysis, StudyFile, checked
 from rocopt.detectors import BayesFactor, Detector
 from rocopt.models import BaseModel, Exoplanet
 from rocopt.studies import cluster
+from rocopt.studies.collect import OtherRun
 from rocopt.studies.design import default_detectors
 from rocopt.studies.planning import plan_study
 from rocopt.studies.sweep import sweep
@@ -144,11 +145,8 @@ def _run_saved(job: Callable[..., Any], file: StudyFile, analysis: Analysis) -> 
 
     *earlier, last = [Path(file.out).expanduser()] if file.out else folders.defaults(file.digest)
     for folder in earlier:
-        try:
+        with suppress(OtherRun):  # as when the model's code has changed
             return run_in(folder)
-        except ValueError as error:
-            if "differs from this one" not in str(error):  # as when the model's code has changed
-                raise
     return run_in(last)
 
 

@@ -54,7 +54,7 @@ def astropy_fits() -> Any:
     try:
         from astropy.io import fits
     except ImportError:
-        raise ImportError("FITS files need Astropy: pip install 'rocopt[imaging]'") from None
+        raise ImportError("FITS files need Astropy: pip install astropy") from None
     return fits
 
 

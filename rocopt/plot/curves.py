@@ -16,7 +16,7 @@ PFA, PD = "Probability of false alarm", "Probability of detection"
 
 
 def roc(
-    study: Study | Curve,
+    study: Study | Curve | dict[str, Curve],
     detectors: Any = None,
     *,
     log: bool | None = None,
@@ -24,13 +24,15 @@ def roc(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """Held-out PD against PFA, with pointwise bands, for a study or a `roc_curve`.
+    """Held-out PD against PFA, with pointwise bands, for a study, a `roc_curve` or a dict of those.
 
     The PFA axis is logarithmic with `log=True`, and by default in a study with `min_pfa`.
     """
     lines: list[tuple[Roc, dict[str, Any]]] = []
     if isinstance(study, Curve):
         lines.append((study.roc(level=level), {}))
+    elif isinstance(study, dict) and all(isinstance(c, Curve) for c in study.values()):
+        lines += [(c.roc(level=level), {"label": style.literal(k)}) for k, c in study.items()]
     elif isinstance(study, Study):
         log = "weight" in study.h0 if log is None else log
         chosen = style.listed(detectors, study.detectors)
@@ -42,10 +44,14 @@ def roc(
         raise TypeError(f"study must come from run_study or roc_curve, got {type(study).__name__}.")
     ax = style.axes(ax)
     for curve, look in lines:
-        (line,) = ax.plot(curve.pfa, curve.pd, linewidth=1.4, **look)
+        # Scores that tie at the bottom leave no lower threshold, so the line runs on to (1, 1).
+        end = np.argmax(curve.threshold == curve.threshold[-1]) + 1
+        pfa, pd, low, high = (
+            np.append(x[:end], 1) for x in (curve.pfa, curve.pd, curve.low, curve.high)
+        )
+        (line,) = ax.plot(pfa, pd, linewidth=1.4, **look)
         if bands:
-            colour = line.get_color()
-            ax.fill_between(curve.pfa, curve.low, curve.high, color=colour, alpha=0.08, linewidth=0)
+            ax.fill_between(pfa, low, high, color=line.get_color(), alpha=0.08, linewidth=0)
     lowest = min((curve.pfa[0] for curve, _ in lines), default=0.01)
     if log and isinstance(study, Study):  # below a few false alarms, the curves are noise
         lowest = max(lowest, study.settings.get("min_pfa") or min(4 / study.datasets[0], 0.01))

@@ -127,5 +127,5 @@ def _distributed() -> Any:
     try:
         import distributed
     except ImportError:
-        raise ValueError("A cluster needs Dask: pip install 'rocopt[cluster]'.") from None
+        raise ValueError("A cluster needs Dask: pip install 'dask[distributed]'.") from None
     return distributed

@@ -27,6 +27,10 @@ Progress = Callable[[int, int], None]
 Job = tuple[str, int]
 
 
+class OtherRun(ValueError):
+    """A folder holds a run with other settings."""
+
+
 @dataclass(frozen=True)
 class Task:
     """`count` rows, computed `width` at a time by `work(indices)`, which returns named arrays.
@@ -177,7 +181,7 @@ def _matching(folder: Path, wanted: dict[str, Any], tasks: Mapping[str, Task]) -
     widths = [{n: found["tasks"][n]["width"] for n in tasks if n in found["tasks"]}]
     widths.append({name: tasks[name].width for name in widths[0]})
     if differences := differences or [f"the width of {d}" for d in setting_differences(*widths)]:
-        raise ValueError(
+        raise OtherRun(
             f"{folder} holds a {found['kind']} that differs from this one in: "
             f"{'; '.join(differences)}. Nothing was changed. Use another folder, or the same "
             "settings to resume."

@@ -26,7 +26,7 @@ from rocopt.inference.target import exact_log_likelihood, summarise
 from rocopt.kernels import to_host
 from rocopt.models import BaseModel
 from rocopt.studies.mixture import Mixture
-from rocopt.studies.truth import Truth, simulate, true_parameters
+from rocopt.studies.truth import Truth, draw, true_parameters
 
 #: One array a quantity, with the datasets on the first axis. Detector i's scores are "scores_i".
 Records = dict[str, np.ndarray]
@@ -87,8 +87,7 @@ class Design:
 
     def draw(self, h: int, streams: np.ndarray) -> tuple[Any, tuple[Any, Any], Records]:
         """A batch of datasets, both hypotheses' true parameters, and any importance weights."""
-        params = true_parameters(self.source, self.truths, branch(streams, Use.TRUTH), h)
-        xs = simulate(self.source, params[h], branch(streams, Use.DATA), h=h)
+        xs, params = draw(self.source, self.truths, streams, h)
         if h == 1 or self.mixture is None:
             return xs, params, {}
         xs, weights = self.mixture.mix(self.source, xs, params[0], streams)

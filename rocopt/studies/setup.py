@@ -14,7 +14,7 @@ from rocopt.inference.sampling import check_model, offered_plan
 from rocopt.models import BaseModel
 from rocopt.studies.design import Design, checked_detectors
 from rocopt.studies.mixture import SMALLEST_PFA, choose_mixture
-from rocopt.studies.truth import Truth, simulate, true_parameters
+from rocopt.studies.truth import Truth, simulate, true_parameters, truths_of
 
 MAX_DATASETS = 100_000_000
 
@@ -52,10 +52,7 @@ def make_design(
         min_pfa = real_number("min_pfa", min_pfa, SMALLEST_PFA, 0.1)
     elif family is not None:
         raise ValueError("family= is only used to reach a low PFA, so give min_pfa= with it.")
-    truths = (
-        Truth(source.spaces[0], null_signal, "null_signal"),
-        Truth(source.spaces[1], signal, "signal"),
-    )
+    truths = truths_of(source, null_signal, signal)
     width = batch_width(model, dataset_shapes(source, truths), plan, batch_size)
     design = Design(model, source, truths, detectors, plan, seed, width)
     if min_pfa is None:

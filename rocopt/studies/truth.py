@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from rocopt.inference.streams import jax_keys
+from rocopt.inference.streams import Use, branch, jax_keys
 from rocopt.kernels import Node, kernel
 from rocopt.models import BaseModel
 from rocopt.models.lanes import lanes_last
@@ -53,6 +53,21 @@ class Truth(Node):
         for name, site in self.random.sites.items():
             words[name] = type(getattr(site, "base_dist", site)).__name__
         return space.prior.pack(words)
+
+
+def truths_of(model: BaseModel, null_signal: Any, signal: Any) -> tuple[Truth, Truth]:
+    """The truths under H0 and H1, from a user's arguments."""
+    return Truth(model.spaces[0], null_signal, "null_signal"), Truth(
+        model.spaces[1], signal, "signal"
+    )
+
+
+def draw(
+    model: BaseModel, truths: tuple[Truth, Truth], streams: np.ndarray, h: int
+) -> tuple[Any, tuple[Any, Any]]:
+    """A batch of datasets under hypothesis `h`, and both hypotheses' true parameters."""
+    params = true_parameters(model, truths, branch(streams, Use.TRUTH), h)
+    return simulate(model, params[h], branch(streams, Use.DATA), h=h), params
 
 
 @kernel

@@ -112,6 +112,8 @@ def test_scores_that_were_not_stored_are_recomputed_on_the_same_datasets(study):
     )
     np.testing.assert_allclose(study.scores(Clairvoyant())[0], 2 * y0 - 2, atol=1e-9)
     np.testing.assert_array_equal(study.scores(Statistic(lambda x: -x[0], name="y"))[0], -y0)
+    np.testing.assert_allclose(rocopt.simulate(MODEL, 2.0, 4000)[:, 0], y1, atol=1e-12)
+    np.testing.assert_allclose(rocopt.simulate(MODEL, hypothesis=0)[:, 0], y0[:1], atol=1e-12)
     bare = rocopt.Study(study.settings, study.detectors, study.h0, study.h1)
     with pytest.raises(ValueError, match="not stored"):
         bare.scores(FBF(b=0.123))
