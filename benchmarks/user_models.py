@@ -1,10 +1,10 @@
-"""Effective draws a second on four models written as a user would, against NumPyro and BlackJAX.
+"""Effective draws a CPU second on four models written as a user would, against NumPyro and BlackJAX.
 
-    python benchmarks/user_models.py [MODEL ...] [--every-setting]
+    python benchmarks/user_models.py [MODEL ...] [--every-setting] [--samplers auto nuts]
 
 Every sampler gets the same float64 log density and keeps 1,000 draws a dataset. Warm-up is timed,
-and compilation is not. The peers are favoured: their chains start at the true parameters, and they
-run a sample of the datasets on one core and are credited with perfect scaling to all cores.
+and compilation is not. Time is CPU time, so the number of cores favours no one. The peers run one
+batch of the datasets. They start at the true parameters, and get log LR and diagnostics for free.
 """
 
 import argparse
@@ -21,7 +21,6 @@ from blackjax.mcmc.slice import fixed_order, stepping_out
 from numpyro.infer.hmc import hmc
 
 import rocopt
-from rocopt.inference.batches import workers
 from rocopt.inference.diagnostics import effective_size
 
 DATASETS, DRAWS = 1000, 1000
@@ -164,18 +163,17 @@ def effective_draws(log_lr, params):
     return np.array([np.nansum(ess[:, 0]), np.nansum(ess.min(1))])
 
 
-def seconds(job, clock=time.perf_counter):
-    """The result of `job`, and its best time of two runs."""
+def seconds(job):
+    """The result of `job`, and its best CPU time of two runs."""
     times = []
     for _ in range(2):
-        start = clock()
+        start = time.process_time()
         result = jax.block_until_ready(job())
-        times.append(clock() - start)
+        times.append(time.process_time() - start)
     return result, min(times)
 
 
 def rocopt_speed(model, xs, sampler):
-    rocopt.sample(model, xs, DRAWS, sampler)
     chains, took = seconds(lambda: rocopt.sample(model, xs, DRAWS, sampler))
     return effective_draws(chains.log_lr01, chains.params) / took
 
@@ -205,26 +203,26 @@ def peer_speeds(model, xs, starts, peer, values, lanes):
     jobs = xs[:count], jax.random.split(jax.random.key(1), count), starts[:count]
     compiled = jax.jit(chains).lower(jobs, values[0]).compile()
     for value in values:
-        draws, took = seconds(partial(compiled, jobs, value), time.process_time)
+        draws, took = seconds(partial(compiled, jobs, value))
         found = jax.tree.map(np.asarray, log_lr(jobs[0], draws))
-        yield value, effective_draws(*found) / took * len(workers())
+        yield value, effective_draws(*found) / took
 
 
 def report(label, speed):
     print(f"  {label:52}{speed[0]:12,.0f}{speed[1]:12,.0f}", flush=True)
 
 
-def compare(name, settings):
+def compare(name, settings, samplers):
     model = MODELS[name]()
     xs, starts = simulated(model, DATASETS)
-    print(f"{name}: effective draws a second, of log LR and of the slowest quantity")
+    print(f"{name}: effective draws a CPU second, of log LR and of the slowest quantity")
     best = {}
     for peer, options, values, lanes in settings:
         for value, speed in peer_speeds(model, xs, starts, partial(peer, **options), values, lanes):
             mapping = f"vmap of {lanes}" if lanes else "lax.map"
             report(f"{peer.__name__} {value} {options or ''} {mapping}", speed)
             best[peer.__name__] = np.maximum(best.get(peer.__name__, 0), speed)
-    for sampler in "auto", "nuts":
+    for sampler in samplers:
         report(f"rocopt {sampler}", speed := rocopt_speed(model, xs, sampler))
         for peer, theirs in best.items():
             print("    {:.1f} and {:.1f} times {}".format(*speed / theirs, peer))
@@ -235,6 +233,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--every-setting", action="store_true")
+    parser.add_argument("--samplers", nargs="+", default=["auto"])
     chosen = parser.parse_args()
     for name in chosen.models:
-        compare(name, every_setting() if chosen.every_setting else BEST[name])
+        compare(name, every_setting() if chosen.every_setting else BEST[name], chosen.samplers)
