@@ -107,7 +107,7 @@ def accuracy(scene, count=3000):
             break
 
 
-def speed(scene, oversampling=2, share=0.8):
+def speed(scene, oversampling=4, share=0.9):
     xs, model = datasets(scene, 4096), model_of(scene)
     search = Search(scene, int(oversampling), float(share))
     jobs = {

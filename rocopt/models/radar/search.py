@@ -13,6 +13,7 @@ from rocopt.models.radar.ambiguity import FilterBank
 
 _CANDIDATES = 16
 _MOST_STEPS = 40
+_HOPE = 8  # a peak may still gain this many times what its next step promises
 _SETTLED = 1e-2
 _LEVELS = 2**30
 _barrier = jax.lax.optimization_barrier
@@ -77,7 +78,7 @@ def _climb(function: Callable[..., Array], start: Array, low: Array, high: Array
     def moving(carry: tuple[Array, Peaks, Array, Array]) -> Array:
         count, best, step, _ = carry
         # A peak that trails by far more than its next step can gain need not be polished.
-        contends = best.height + 8 * (step * best.slope).sum(0) >= best.height.max()
+        contends = best.height + _HOPE * (step * best.slope).sum(0) >= best.height.max()
         unsettled = contends & (jnp.hypot(*step) > _SETTLED)
         return (count < 2) | ((count < _MOST_STEPS) & unsettled.any())
 

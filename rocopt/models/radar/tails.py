@@ -47,7 +47,7 @@ class LoudNoise(BaseModel):
         parts = [("middle", way) for way in ("all", "each", "steady", "sum")]
         if radar.multimodal:
             other = "sum" if radar.receiver.coherent else "steady" if radar.pulses > 1 else "each"
-            parts += [("node", "each"), ("node", other)] * 4
+            parts += [("middle", "all"), *[("node", "each"), ("node", other)] * 3]
         return parts
 
     def _strengths(self, way: str) -> np.ndarray:
