@@ -1,4 +1,4 @@
-"""Effective draws a CPU second on four models written as a user would, against NumPyro and BlackJAX.
+"""Effective draws a CPU second on four models as users write them, against NumPyro and BlackJAX.
 
     python benchmarks/user_models.py [MODEL ...] [--every-setting] [--samplers auto nuts]
 
