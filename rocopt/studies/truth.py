@@ -17,7 +17,7 @@ from rocopt.models.space import Space, like
 
 
 class Truth(Node):
-    """One hypothesis's true parameters: given values or distributions, and the prior for the rest."""
+    """One hypothesis's true parameters: given values or distributions, or else the prior."""
 
     def __init__(self, space: Space, given: Any, argument: str) -> None:
         prior, shapes = space.prior, space.shapes
