@@ -22,10 +22,7 @@ from numpyro.infer import MCMC, NUTS
 
 import rocopt
 from rocopt.inference.batches import workers
-from rocopt.inference.streams import dataset_streams
-from rocopt.kernels import to_host
 from rocopt.models import Exoplanet, GaussianMean, spot_profiles
-from rocopt.studies.truth import simulate
 from tests.models import imaging_twin
 
 CENTRE, SD = np.log(300), 3.5
@@ -48,8 +45,7 @@ def row(label, job, baseline=None):
 
 def imaging(shape):
     model = Exoplanet(spot_profiles(*shape), dist.LogNormal(CENTRE, SD))
-    streams = dataset_streams(0, 1, np.arange(10))
-    return model, to_host(simulate(model, np.full((shape[1], 10), 0.3), streams, h=1))
+    return model, rocopt.simulate(model, 0.3, 10)
 
 
 def numpyro_seconds(model, x, draws):

@@ -24,25 +24,23 @@ from numpyro.infer.hmc import hmc
 import rocopt
 from rocopt.inference.batches import workers
 from rocopt.inference.diagnostics import effective_size
-from rocopt.inference.streams import dataset_streams
 from rocopt.inference.target import summarise
 from rocopt.kernels import cast, compiler_options, to_host
 from rocopt.models import Exoplanet, spot_profiles
 from rocopt.models.lanes import lanes_first
-from rocopt.studies.truth import simulate
 
 SHAPES = {"small": (10, 2, 4), "paper": (20, 2, 425)}
 DATASETS = {"small": 4096, "paper": 1024}
 SIGNAL, PRIOR_SD, DRAWS = 0.3, 2.0, 1000
-LANES = {"vmap": 128, "map": 8}
+WIDE, NARROW = 256, 12  # datasets a thread: for lanes in vector units, and for one after another
 
 
 def workload(name):
     """The model, and datasets of which every other one holds a signal."""
     model = Exoplanet(spot_profiles(*SHAPES[name]), dist.LogNormal(np.log(SIGNAL), PRIOR_SD))
-    indices = np.arange(DATASETS[name])
-    signals = np.tile(SIGNAL * (indices % 2), (2, 1))
-    return model, to_host(simulate(model, signals, dataset_streams(0, 1, indices), h=1))
+    sides = [rocopt.simulate(model, SIGNAL, DATASETS[name] // 2, hypothesis=h) for h in (0, 1)]
+    xs = np.stack(sides, 1).reshape(-1, *SHAPES[name])
+    return model, xs
 
 
 def speed(job, repeats):
@@ -106,8 +104,9 @@ def peer_speed(model, summaries, sampler, likelihood, mapping, options):
         return (log_prior(u) - values)[-DRAWS:]
 
     def batch(number):
-        rows = slice(number * LANES[mapping], (number + 1) * LANES[mapping])
-        keys = jax.random.split(jax.random.key(number), LANES[mapping])
+        width = WIDE if (likelihood, mapping) == (by_rocopt, "vmap") else NARROW
+        rows = slice(number * width, (number + 1) * width)
+        keys = jax.random.split(jax.random.key(number), width)
         return jax.tree.map(lambda x: x[rows], summaries), keys
 
     every = jax.vmap(chain) if mapping == "vmap" else lambda jobs: jax.lax.map(chain, jobs)
@@ -132,14 +131,14 @@ def compare(name, peers=tuple(PEERS)):
     rocopt.sample(model, xs, DRAWS)
     ours = speed(lambda: rocopt.sample(model, xs, DRAWS).log_lr01, 5)
     print(f"{name} {SHAPES[name]}, JAX {jax.__version__}\n  rocopt: {ours:.3g}", flush=True)
-    summaries = cast(to_host(summarise(model, xs[: LANES["vmap"] * len(workers())])), "float32")
+    summaries = cast(to_host(summarise(model, xs[: WIDE * len(workers())])), "float32")
     summaries, tuned = to_host(lanes_first(summaries)), compiler_options(jax.default_backend())
     for label in peers:
         rates = {
             (mapping, "tuned" if options else "default"): peer_speed(
                 model, summaries, *PEERS[label], mapping, options
             )
-            for mapping, options in itertools.product(LANES, ({}, tuned))
+            for mapping, options in itertools.product(("vmap", "map"), ({}, tuned))
         }
         best = max(rates, key=rates.get)
         print(f"  {label} {best}: {rates[best]:.3g}, ratio {ours / rates[best]:.0f}", flush=True)
