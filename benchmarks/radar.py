@@ -1,7 +1,7 @@
 """The radar GLRT receiver against SciPy and an exhaustive search, and the time of a whole study.
 
     python benchmarks/radar.py accuracy [SCENE] [DATASETS]
-    python benchmarks/radar.py speed [SCENE] [OVERSAMPLING SHARE]
+    python benchmarks/radar.py speed [SCENE]
     python benchmarks/radar.py study [SCENE]
 
 Amplitude, phase, frequency and delay are all unknown, in 256 samples. Half the datasets are noise,
@@ -88,6 +88,7 @@ def datasets(scene, count):
 
 # (oversampling, share) for SciPy, from the cheapest. `accuracy` stops at the first to reach 99.9%.
 PEERS = [(2, 1.0), (4, 1.0), (4, 0.98), (4, 0.96), (4, 0.9)]
+CHEAPEST = {"chirp": (4, 0.9), "code": (4, 0.9), "whole": (4, 0.98)}
 
 
 def accuracy(scene, count=3000):
@@ -107,12 +108,12 @@ def accuracy(scene, count=3000):
             break
 
 
-def speed(scene, oversampling=4, share=0.9):
+def speed(scene):
     xs, model = datasets(scene, 4096), model_of(scene)
-    search = Search(scene, int(oversampling), float(share))
+    search = Search(scene, *CHEAPEST[scene])
     jobs = {
         "rocopt": lambda: len(rocopt.glrt(model, xs).status),
-        "SciPy": lambda: len(list(map(search, xs[:1000]))),
+        "SciPy": lambda: len(list(map(search, xs[:500]))),
     }
     times = {}
     for name, job in jobs.items():
@@ -123,7 +124,8 @@ def speed(scene, oversampling=4, share=0.9):
             1e3 * np.array([time.perf_counter() - wall, time.process_time() - cpu]) / count
         )
         print("{}: {:.3f} ms a dataset, and {:.3f} ms of CPU".format(name, *times[name]))
-    print("Ratios: {:.1f} in time, {:.1f} in CPU".format(*times["SciPy"] / times["rocopt"]))
+    # SciPy works on one core. Its CPU time can count idle BLAS threads too, so it is left out.
+    print("Ratios: {:.1f} in time, {:.1f} a core".format(*times["SciPy"][0] / times["rocopt"]))
 
 
 def study(scene):
