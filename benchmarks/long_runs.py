@@ -1,6 +1,6 @@
 """Long studies: surviving kills, a million datasets a side, and the gain from a second worker.
 
-python -m benchmarks.long_runs kills|million|workers
+python -m benchmarks.long_runs kills|million|million_light|workers
 
 Run it from the repository's root, on Linux with two cores or more.
 """
@@ -18,6 +18,7 @@ from unittest import mock
 
 import numpy as np
 import numpyro.distributions as dist
+import psutil
 
 import rocopt
 from rocopt.models.exoplanet import Exoplanet, spot_profiles
@@ -41,6 +42,12 @@ def small_study(**options: Any) -> rocopt.Study:
 def default_study(datasets: int, **options: Any) -> rocopt.Study:
     model = Exoplanet(spot_profiles(), dist.LogNormal(np.log(300), 3.5))
     return rocopt.run_study(model, [0.3, 0.3], datasets, **options)
+
+
+def light_study(datasets: int, **options: Any) -> rocopt.Study:
+    """Every default detector, on datasets so quick that saving weighs more."""
+    model = rocopt.models.GaussianMean(4)
+    return rocopt.run_study(model, 0.5, datasets, draws=100, evaluations=512, **options)
 
 
 def kill_once(out: Path, rng: np.random.Generator, environment: dict[str, str]) -> None:
@@ -88,7 +95,7 @@ def analyse(study: rocopt.Study) -> None:
     study.compare(rocopt.PLR(), rocopt.BayesFactor())
 
 
-def million(folder: Path) -> None:
+def million(folder: Path, study_of: Callable[..., rocopt.Study] = default_study) -> None:
     write, saving = Store.write, []
 
     def timed_write(*arguments: Any) -> None:
@@ -99,7 +106,7 @@ def million(folder: Path) -> None:
     def run(datasets: int, out: Path | None) -> rocopt.Study:
         saving.clear()
         with mock.patch.object(Store, "write", timed_write):
-            study, wall, cpu = timed(lambda: default_study(datasets, out=out))
+            study, wall, cpu = timed(lambda: study_of(datasets, out=out))
         print(
             f"{datasets:>9,} a side, {'saved' if out else 'in memory'}: {wall:.0f} s, "
             f"{cpu / datasets * 500:.4f} ms of CPU a dataset, {sum(saving) / cpu:.2%} in writing",
@@ -107,9 +114,7 @@ def million(folder: Path) -> None:
         )
         return study
 
-    default_study(4000, out=folder / "warm-up")
-    run(100_000, None)
-    run(100_000, folder / "small")
+    study_of(4000, out=folder / "warm-up")
     study = run(1_000_000, folder / "large")
     print(f"{study}\nAnalysis: {timed(lambda: analyse(study))[2]:.0f} s of CPU")
     study = None
@@ -117,9 +122,15 @@ def million(folder: Path) -> None:
     size = sum(path.stat().st_size for path in (folder / "large").rglob("*.npz"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(f"Peak memory: {peak / 1e9:.2f} GB. On disk: {size / 1e9:.2f} GB.")
+    run(100_000, folder / "small")
+    run(100_000, None)
 
 
-def workers(folder: Path, datasets: int = 20_000) -> None:
+def million_light(folder: Path) -> None:
+    million(folder, light_study)
+
+
+def workers(folder: Path, datasets: int = 15_000) -> None:
     with loopback_cluster(folder) as cluster, connect(cluster.address) as client:
         processes = [cluster.add_worker(core) for core in sorted(os.sched_getaffinity(0))[:2]]
         client.wait_for_workers(2)
@@ -127,9 +138,13 @@ def workers(folder: Path, datasets: int = 20_000) -> None:
         rates = {}
         for count in 2, 1:
             out = folder / str(count)
+            watched = [psutil.Process(process.pid) for process in processes]
+            for process in watched:
+                process.cpu_percent()
             wall = timed(lambda out=out: default_study(datasets, executor=client, out=out))[1]
             rates[count] = 2 * datasets / wall
-            print(f"{count} workers: {rates[count]:,.0f} datasets a second")
+            shares = " and ".join(f"{process.cpu_percent():.0f}%" for process in watched)
+            print(f"{rates[count]:,.0f} datasets a second, from workers with {shares} of a core")
             processes.pop().kill()
             while len(client.nthreads()) == count:
                 time.sleep(0.1)
@@ -139,6 +154,6 @@ def workers(folder: Path, datasets: int = 20_000) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["kills", "million", "workers"])
+    parser.add_argument("part", choices=["kills", "million", "million_light", "workers"])
     with tempfile.TemporaryDirectory() as scratch:
         globals()[parser.parse_args().part](Path(scratch))
