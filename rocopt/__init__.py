@@ -15,6 +15,7 @@ _HOMES = {
     "detectors.detect": "detect detect_many",
     "detectors.detection": "Detection",
     "studies.check": "check",
+    "studies.check_verdict": "Check",
     "studies.loading": "load",
     "studies.saved": "merge",
     "studies.store": "IncompleteRun",
