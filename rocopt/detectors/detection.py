@@ -17,6 +17,7 @@ from rocopt.inference.any_power import log_evidence
 from rocopt.inference.guided import BeyondReach
 from rocopt.inference.pooling import Copies
 from rocopt.inference.status import Status, explain
+from rocopt.roc.display import html_table
 
 _GOOD_ERROR = 0.005
 
@@ -283,6 +284,11 @@ class Detection:
             counts = f"{len(status):,} datasets, {np.count_nonzero(status):,} failed"
             return f"Detection({counts}) {explain(status)}".strip()
         return "\n".join(f"{label:<22}{text}" for label, text in self.summary().items())
+
+    def _repr_html_(self) -> str | None:
+        if not self._single:
+            return None
+        return html_table("A negative log favours H1", (), self.summary().items())
 
     def summary(self) -> dict[str, str]:
         """The main results for one dataset, as text by label."""

@@ -1,11 +1,12 @@
 """A table that reads well in a terminal and in a notebook, and keeps its numbers for export."""
 
-import html
 import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from rocopt.roc.display import html_table
 
 Record = dict[str, Any]
 LINE = 100
@@ -37,22 +38,7 @@ class Table:
         return "\n".join([printable(self.title), "", *lines, *[""] * bool(notes), *notes])
 
     def _repr_html_(self) -> str:
-        def line(row: Sequence[str], tag: str) -> str:
-            spans = [*[1] * (len(row) - 1), len(self.header) - len(row) + 1]
-            cells = (
-                f'<{tag} colspan="{span}" style="text-align:left">{html.escape(cell)}</{tag}>'
-                for cell, span in zip(row or [""], spans, strict=True)
-            )
-            return f"<tr>{''.join(cells)}</tr>"
-
-        body = "".join(line(row, "td") for row in self.rows if row)
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        # The classes keep a notebook from typesetting the text between two dollar signs.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><table><caption>{html.escape(self.title)}'
-            f"</caption><thead>{line(self.header, 'th')}</thead><tbody>{body}</tbody></table>"
-            f"{notes}</div>"
-        )
+        return html_table(self.title, self.header, self.rows, self.notes)
 
 
 def printable(text: str) -> str:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rocopt.roc.display import estimate, html_table
+
 Interval = tuple[float, float]
 
 
@@ -52,6 +54,19 @@ class OperatingPoint:
                 f"and PFA to {self.pfa_bounds[1]:.3g}"
             )
         return text if self.detector is None else f"{self.detector}: {text}"
+
+    def _repr_html_(self) -> str:
+        rows = {} if self.detector is None else {"Detector": str(self.detector)}
+        rows[f"PD, with its {100 * self.level:g}% interval"] = estimate(self.pd, self.pd_interval)
+        rows["PFA achieved"] = f"{self.pfa:.3g}"
+        rows["Threshold on the score"] = f"{self.threshold:.6g}"
+        if self.confidence is not None:
+            rows["PFA guaranteed with probability"] = f"{self.confidence:g}"
+        if self.pd_bounds[1] > self.pd or self.pfa_bounds[1] > self.pfa:
+            rows["If failed datasets detect"] = (
+                f"PD {self.pd_bounds[1]:.4g}, PFA {self.pfa_bounds[1]:.3g}"
+            )
+        return html_table(f"At PFA {self.target_pfa:g}", (), rows.items())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,3 +133,12 @@ class Comparison:
             f"  AUC          {self.auc}\n"
             f"  partial AUC  {self.partial_auc}"
         )
+
+    def _repr_html_(self) -> str:
+        gaps = {"PD": self.pd, "AUC": self.auc, "partial AUC": self.partial_auc}
+        header = "In", f"Difference, with its {100 * self.level:g}% interval", "p-value"
+        rows = [
+            (name, estimate(gap.difference, gap.interval, "+.4g"), f"{gap.p_value:.2g}")
+            for name, gap in gaps.items()
+        ]
+        return html_table(f"Paired differences at PFA {self.pfa:g}", header, rows)

@@ -13,7 +13,8 @@ from rocopt.detectors import PLR, BayesFactor, Detector
 from rocopt.detectors.base import Calibration, check_detector, plan_for
 from rocopt.inference.sampling import offered_plan
 from rocopt.inference.status import Status
-from rocopt.roc import Comparison, Family, OperatingPoint, Roc, rate_interval
+from rocopt.roc import Comparison, Family, OperatingPoint, Roc, TooFewDatasets, rate_interval
+from rocopt.roc.display import estimate, html_table
 from rocopt.studies.collect import Task
 from rocopt.studies.design import Design, Records, same_score
 from rocopt.studies.diagnostics import Diagnostics
@@ -238,6 +239,22 @@ class Study:
             f"Study of {self.settings['model']}, with {self.datasets[0]:,} H0 and "
             f"{self.datasets[1]:,} H1 datasets{unfinished}\nDetectors: {names}\n{self.diagnostics}"
         )
+
+    def _repr_html_(self) -> str:
+        title = repr(self).partition("\nDetectors: ")[0]
+        pfas = sorted({0.1, 0.01, self.settings.get("min_pfa") or 0.1}, reverse=True)
+        header = "Detector", *(f"PD at PFA {pfa:g} (95% interval)" for pfa in pfas)
+        rows = [(d.scorer.name, *(pd_text(self, d, pfa) for pfa in pfas)) for d in self.detectors]
+        return html_table(title, header, rows, str(self.diagnostics).splitlines())
+
+
+def pd_text(study: Study, detector: Detector, pfa: float) -> str:
+    """The held-out PD and its interval, for a cell of a table."""
+    try:
+        point = study.family(detector).operating_point(pfa)
+    except TooFewDatasets:
+        return "not resolved"
+    return estimate(point.pd, point.pd_interval, ".3f")
 
 
 def tasks_of(design: Design, counts: tuple[int, int]) -> dict[str, Task]:

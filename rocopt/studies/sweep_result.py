@@ -9,7 +9,8 @@ from scipy.special import ndtri
 from rocopt.arguments import probability
 from rocopt.detectors import Detector
 from rocopt.roc import OperatingPoint
-from rocopt.studies.study import Study
+from rocopt.roc.display import estimate, html_table
+from rocopt.studies.study import Study, pd_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +39,7 @@ class Requirement:
         return self.value
 
     def __str__(self) -> str:
-        return "{:.4g} ({:.4g} to {:.4g})".format(self.value, *self.interval)
+        return estimate(self.value, self.interval)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,6 +103,14 @@ class Sweep:
             f"Sweep over {self.name}: {len(self.values)} points from {self.values.min():.4g} to "
             f"{self.values.max():.4g}, at PFA {self.pfa:g}; {failed:,} failed datasets"
         )
+
+    def _repr_html_(self) -> str:
+        header = self.name, *(detector.scorer.name for detector in self.detectors)
+        rows = [
+            (f"{value:g}", *(pd_text(study, detector, self.pfa) for detector in self.detectors))
+            for value, study in zip(self.values, self.studies, strict=True)
+        ]
+        return html_table(repr(self), header, rows, ["Each cell is PD, with its 95% interval."])
 
 
 def _crossing(x: np.ndarray, y: np.ndarray) -> float:
