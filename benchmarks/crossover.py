@@ -1,6 +1,6 @@
 """Where NUTS overtakes the slice sampler, by the number of parameters and the quality of the fit.
 
-    python benchmarks/crossover.py [FAMILY ...] [--sizes N ...]
+    python -m benchmarks.crossover [FAMILY ...] [--sizes N ...]
 
 Each row is one attempt at a batch of datasets drawn from the prior. Speeds are effective draws a
 CPU second, of each chain's slowest quantity, without the warm-up that the samplers share.
@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from user_models import design, logistic, model_of, regression, simulated
 
+from benchmarks.user_models import design, logistic, model_of, regression, simulated
 from rocopt.inference.diagnostics import effective_size
 from rocopt.inference.samplers import run_chain
 from rocopt.inference.side import EFFORTS, Side

@@ -1,8 +1,8 @@
 """Time, memory and calibration of a search of the NACO beta Pictoris cube.
 
-python benchmarks/imaging_field.py FOLDER time         # `rocopt image` from cold; its figures
-python benchmarks/imaging_field.py FOLDER scaling      # time against the number of positions
-python benchmarks/imaging_field.py FOLDER calibration  # with the planet removed
+python -m benchmarks.imaging_field FOLDER time         # `rocopt image` from cold; its figures
+python -m benchmarks.imaging_field FOLDER scaling      # time against the number of positions
+python -m benchmarks.imaging_field FOLDER calibration  # with the planet removed
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Sensitivity against vip_hci's PCA, on the same injections into the NACO beta Pictoris cube.
 
     pip install vip_hci opencv-python-headless
-    python benchmarks/imaging_pca.py FOLDER [--cache DIR] [--figure FILE]
+    python -m benchmarks.imaging_pca FOLDER [--cache DIR] [--figure FILE]
 
 Every method reduces the same cubes from scratch. Its scores on each ring are standardised by those
 of the empty cube, and its threshold is the one that 1% of all empty positions pass. PCA is given,

@@ -1,6 +1,6 @@
 """How often the ROC intervals cover the truth, and how often the tests cry wolf.
 
-    python benchmarks/roc_coverage.py [binormal] [tuned] [weighted] [power]
+    python -m benchmarks.roc_coverage [binormal] [tuned] [weighted] [power]
 
 `pool_coverage` takes any pair of large score matrices, such as those of a study.
 """

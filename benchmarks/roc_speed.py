@@ -1,6 +1,6 @@
 """The speed of the ROC statistics, against scikit-learn where it offers the same quantity.
 
-python benchmarks/roc_speed.py [--large]
+python -m benchmarks.roc_speed [--large]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Effective draws a CPU second on four models as users write them, against NumPyro and BlackJAX.
 
-    python benchmarks/user_models.py [MODEL ...] [--every-setting] [--samplers auto nuts]
+    python -m benchmarks.user_models [MODEL ...] [--every-setting] [--samplers auto nuts]
 
 Every sampler gets the same float64 log density and keeps 1,000 draws a dataset. Warm-up is timed,
 and compilation is not. Time is CPU time, so the number of cores favours no one. The peers run one

@@ -10,6 +10,7 @@ from jax import Array
 
 from rocopt.inference.pseudo_target import Fit, Shape, refit
 from rocopt.inference.target import Target
+from rocopt.models import lanes
 from rocopt.models.priors import wrapped
 
 _OUT_OF_REACH = math.log(1000.0)
@@ -49,7 +50,7 @@ def spanning(target: Target, fit: Fit, log_mass: Array, seen: Seen) -> tuple[Fit
         wide = refit(target, fit, points, jnp.concatenate([own, others]), random=False)._replace(
             skew=0 * fit.skew
         )
-        return jax.tree.map(lambda a, b: jnp.where(share > 0, a, b), wide, fit)
+        return lanes.where(share > 0, wide, fit)
 
     return jax.lax.cond((share > 0).any(), widened, lambda: fit), share
 

@@ -138,7 +138,7 @@ def nuts_run(
         momentum = math.sqrt(2) * jax.lax.erf_inv(2 * uniforms[3:].astype(jnp.float32) - 1)
         fresh = _seedling(point, jax.lax.optimization_barrier(momentum).astype(dtype))
         lane = _Lane(
-            _where(done, fresh, tree),
+            lanes.where(done, fresh, tree),
             marks,
             averages,
             step,
@@ -201,7 +201,7 @@ def _subtree_turns(
     below = (2 ** np.arange(1, MAX_DEPTH, dtype=np.int32) - 1)[:, None]
     here = end.momentum[:, None], end.travel[:, None]
     curled = turned(marks[0], here[0], here[1] - marks[1]) & (leaf & below == below)
-    return _where(leaf & below == 0, here, marks), curled.any(0)
+    return lanes.where(leaf & below == 0, here, marks), curled.any(0)
 
 
 def _grow(
@@ -223,10 +223,10 @@ def _grow(
     taken, moved, swap = jax.lax.optimization_barrier((taken, moved, doubled & (luck[2] < 0.5)))
 
     new = _Sample(
-        _where(taken, end.point, tree.new.point), jnp.where(doubled, -jnp.inf, log_weight)
+        lanes.where(taken, end.point, tree.new.point), jnp.where(doubled, -jnp.inf, log_weight)
     )
-    old = _Sample(_where(moved, new.point, tree.old.point), merged)
-    front, back = _where(swap, (tree.back, end), (end, tree.back))
+    old = _Sample(lanes.where(moved, new.point, tree.old.point), merged)
+    front, back = lanes.where(swap, (tree.back, end), (end, tree.back))
     length = jnp.where(doubled, 2 * tree.length, tree.length)
     accepted = tree.accepted + jnp.exp(jnp.minimum(gain, 0))
     return _Tree(front, back, old, new, tree.energy, steps, length, accepted), done
@@ -236,7 +236,7 @@ def _adapt(lane: _Lane, tuning: Tuning, done: Array, acceptance: Array) -> tuple
     """The state of dual averaging, and the next step. After tuning, that is the averaged one."""
     learning = done & (lane.transition >= 0) & (lane.transition < tuning.transitions)
     learnt = _average(tuning.acceptance - acceptance, lane.averages)
-    averages = _where(learning, learnt, lane.averages)
+    averages = lanes.where(learning, learnt, lane.averages)
     log_step = jnp.where(lane.transition + 1 < tuning.transitions, averages[0], averages[1])
     return averages, jnp.where(done, jnp.exp(log_step), lane.step)
 
@@ -258,7 +258,3 @@ def _first_lane(x: Array, log_step: Array) -> _Lane:
     averages = log_step, log_step, *rest, log_step
     none = tree.steps
     return _Lane(tree, (marks, marks), averages, nowhere[0], none - 1, none, none, none > 0)
-
-
-def _where(condition: Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

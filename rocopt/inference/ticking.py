@@ -45,7 +45,7 @@ def drive(
     end = draws << thinning
     record = jax.eval_shape(tick, state, jnp.zeros((rows, width), jnp.float32))[2]
 
-    def counted(carry: Any, uniforms: Array) -> tuple[Any, tuple[Array, Array]]:
+    def counted(carry: Any, uniforms: Array) -> tuple[Any, Any]:
         state, count = carry
         state, done, record = tick(state, uniforms)
         last = (count + 1) & ((1 << thinning) - 1) == 0

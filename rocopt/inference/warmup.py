@@ -138,7 +138,7 @@ def warm_up(
         fit = refit(target, old.fit, u, weights / weights.sum(0))
         fit = fit._replace(skew=jnp.where(rough, 0, fit.skew))
         wider = old.fit._replace(root=3 * old.fit.root, inverse=old.fit.inverse / 3)
-        fit = _where(jnp.isfinite(fit.log_volume), fit, wider)
+        fit = lanes.where(jnp.isfinite(fit.log_volume), fit, wider)
 
         # Resample a point by its weight from each of a few groups, and the start from those.
         luck = streams.unit(streams.bits(keys, 2 * count + 1, (len(log_weights),)))
@@ -148,12 +148,14 @@ def warm_up(
         picks = jax.vmap(lambda group: best_point(group, group[-1]), 1, 1)(groups)
         drawn = best_point(picks[: len(u) + 1], picks[-1])
         history = history.at[:, count].set(jnp.where(old.done, -jnp.inf, picks), mode="drop")
-        start, value = _where(quality > 0, (drawn[:-1], drawn[-1]), (old.start, old.log_likelihood))
+        start, value = lanes.where(
+            quality > 0, (drawn[:-1], drawn[-1]), (old.start, old.log_likelihood)
+        )
         done = (quality > _GOOD_SHARE) | (~rough & (old.quality >= _EFFECTIVE_SHARE))
         done |= (value == -jnp.inf) & (count >= _BLIND_ROUNDS)
-        halfway = _where(count == rounds // 2, fit, old.halfway)
+        halfway = lanes.where(count == rounds // 2, fit, old.halfway)
         new = _Round(fit, halfway, start, value, log_mass, quality, done)
-        return count + 1, _where(old.done, old, new), history
+        return count + 1, lanes.where(old.done, old, new), history
 
     size, nothing = len(first.loc), jnp.full_like(first.loc[0], -jnp.inf)
     state = _Round(first, first, first.loc, nothing, nothing, 0 * first.skew[0], ~active)
@@ -218,9 +220,5 @@ def laplace(
     newton = mode + lanes.matvec(root, lanes.matvec(lanes.transposed(root), slopes[0]))
     before, after = jax.lax.map(density, jnp.stack([mode, newton]))
     fit = Fit(jnp.where(after > before, newton, mode), root, inverse, prior.skew)
-    fit = _where(jnp.isfinite(fit.log_volume), fit, prior._replace(loc=mode))
+    fit = lanes.where(jnp.isfinite(fit.log_volume), fit, prior._replace(loc=mode))
     return Modes(fit, places, jnp.where(peaks.converged, peaks.value - before, -jnp.inf))
-
-
-def _where(condition: Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

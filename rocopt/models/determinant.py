@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +31,7 @@ def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
 def _by_entries(weights: Sequence[Array], terms: Array) -> Array:
     """Scalar elimination. The barriers make it one loop with few inputs, which vectorises."""
     size, weights = terms.shape[1], list(jax.lax.optimization_barrier(jnp.stack(weights)))
-    a = {
+    a: dict[tuple[int, int], Any] = {
         (i, j): sum(weight * terms[k, i, j] for k, weight in enumerate(weights)) + (i == j)
         for i in range(size)
         for j in range(i + 1)

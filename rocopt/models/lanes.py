@@ -24,6 +24,11 @@ def lanes_first(tree: Any) -> Any:
     return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), tree)
 
 
+def where(condition: Array, first: Any, second: Any) -> Any:
+    """Each lane from one of two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
+
+
 def apart(x: Array) -> Array:
     """x, stored flat. XLA then cannot overwrite it in place, which it would do in scalar code."""
     return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)

@@ -1,0 +1,27 @@
+"""Every speed benchmark in turn, each in a process of its own. Run it on an idle machine.
+
+    python -m benchmarks
+
+The imaging search is included if ROCOPT_BETA_PICTORIS names the folder of its data.
+"""
+
+import os
+import subprocess
+import sys
+
+RUNS = [
+    ["features"],
+    ["sampling"],
+    ["shapes"],
+    ["user_models"],
+    ["roc_speed"],
+    ["radar", "speed"],
+    ["radar", "study"],
+    ["long_runs", "workers"],
+]
+if folder := os.environ.get("ROCOPT_BETA_PICTORIS"):
+    RUNS += [["imaging_field", folder, "time"], ["imaging_field", folder, "scaling"]]
+
+for module, *arguments in RUNS:
+    print(f"\n== {module} {' '.join(arguments)}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments], check=True)
