@@ -35,18 +35,24 @@ def restarts(
     root = identity(size, float) * sd * (_CLIMBS * _POINTS) ** (-1 / (size + 1)) + zero
 
     def one(number: Array, best: tuple[Array, Peak]) -> tuple[Array, Peak]:
-        """A short climb. The last one instead carries the best of them to its end."""
-        last, v = number == len(nets), (nets[number % len(nets), ..., None] + 0.5) * 2.0**-31 - 1
+        """A short climb. The last few instead carry the best of them to its end.
+
+        Between the first and the last of those, each axis has one of its own, since a sharp axis
+        would hide a slow rise along another.
+        """
+        last, v = number >= len(nets), (nets[number % len(nets), ..., None] + 0.5) * 2.0**-31 - 1
         u = mean + sd * Shape(jnp.zeros((size, 1, 1))).quantile(v)[0] + zero
         start = best_point(u, jax.lax.map(function, jnp.swapaxes(u, 0, 1)))
         ticks = jnp.where(last, 200 + 40 * size, 8 + 4 * size)
-        peak = climb(function, jnp.where(last, best[1].u, start), root, ticks)
+        alone = (jnp.arange(size) == number - len(nets) - 1)[:, None, None]
+        steps = jnp.where(alone.any(), identity(size, float) * sd * alone, root)
+        peak = climb(function, jnp.where(last, best[1].u, start), steps, ticks)
         found, better = (jnp.where(last, best[0], start), peak), last | (peak.value > best[1].value)
         return jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
 
     middle = mean[:, 0] + zero
     return jax.lax.fori_loop(
-        0, len(nets) + 1, one, (middle, Peak(middle, zero - jnp.inf, zero > 0))
+        0, len(nets) + size + 2, one, (middle, Peak(middle, zero - jnp.inf, zero > 0))
     )
 
 

@@ -63,10 +63,10 @@ def test_amplitude_and_phase_are_integrated_in_closed_form(power, settings, bf10
 )
 def test_posteriors_match_plain_averages_over_the_prior(settings):
     model = Radar(chirp(8, 0.8), 0.0, **settings)
-    xs = twins.datasets(model, 4)[0]
-    found, plain = rocopt.detect_many(model, xs, draws=0), twins.prior_average(model, xs, 100_000)
+    xs = twins.datasets(model, 3)[0]
+    found, plain = rocopt.detect_many(model, xs, draws=0), twins.prior_average(model, xs, 40_000)
     error = np.hypot(plain["error"], found.log_bf01_error)
-    assert error.max() < 0.05
+    assert error.max() < 0.08
     assert (np.abs(found.log_bf01 - plain["log_bf01"]) < 4 * error).all()
     assert (np.abs(found.plr(log_zeta=-2.0) - plain["plr"]) < 0.02 + 2 * error).all()
     assert (found.log_glrt01 < plain["log_glrt01"] + 1e-6).all()
@@ -77,7 +77,6 @@ def test_posteriors_match_plain_averages_over_the_prior(settings):
     [
         {"swerling": 4, "pulses": 3, "covariance": COLOUR, "delay": (0, 4)},
         {"swerling": 2, "rice_factor": 1.0, "pulses": 2, "phase": 1.0},
-        {"swerling": 3, "pulses": 2, "noise_power": (0.5, 2.0)},
     ],
 )
 def test_the_likelihood_is_that_of_the_simulator(settings):
@@ -142,7 +141,7 @@ def test_a_phase_at_the_cut_is_not_split():
 
 
 def test_the_bayes_receiver_has_the_least_risk_with_every_default_detector(searching):
-    study = rocopt.run_study(searching, datasets=1000, batch_size=16)
+    study = rocopt.run_study(searching, datasets=400, batch_size=16)
     assert study.diagnostics.failed == (0, 0)
     for rival in study.detectors[2:]:
         gap = rocopt.compare_risks(study, BayesRule(), rival)

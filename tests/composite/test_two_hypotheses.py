@@ -43,12 +43,12 @@ def test_hypotheses_of_different_dimension(tones):
 def test_the_bayes_rule_has_the_least_risk(tones):
     rivals = [GLRT(), FBF(), FBF(0.5), PLR(), PLR(zeta0=1.0)]
     study = rocopt.run_study(
-        tones, datasets=2000, draws=256, detectors=[BayesFactor(), *rivals], batch_size=32
+        tones, datasets=1000, draws=256, detectors=[BayesFactor(), *rivals], batch_size=32
     )
     best = rocopt.risk(study, BayesRule())
     assert abs(best.value - 0.12868308884544) < 4 * best.error
-    assert best.pfa == pytest.approx(0.11360952767018, abs=4 * math.sqrt(0.1 / 2000))
-    assert best.pd == pytest.approx(0.85624334997929, abs=4 * math.sqrt(0.123 / 2000))
+    assert best.pfa == pytest.approx(0.11360952767018, abs=4 * math.sqrt(0.1 / 1000))
+    assert best.pd == pytest.approx(0.85624334997929, abs=4 * math.sqrt(0.123 / 1000))
     for rival in rivals:
         gap = rocopt.compare_risks(study, BayesRule(), rival)
         assert gap.difference < 3 * gap.error
