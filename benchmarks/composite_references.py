@@ -1,6 +1,6 @@
 """Known radar and composite results, each through simulation and the engine.
 
-    python benchmarks/composite_references.py [GROUP]...
+    python -m benchmarks.composite_references [GROUP]...
 
 It prints each result's distance from the exact value in standard errors. The tests hold the cases
 that are quick to run.

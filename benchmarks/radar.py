@@ -1,8 +1,8 @@
 """The radar GLRT receiver against SciPy and an exhaustive search, and the time of a whole study.
 
-    python benchmarks/radar.py accuracy [SCENE] [DATASETS]
-    python benchmarks/radar.py speed [SCENE]
-    python benchmarks/radar.py study [SCENE]
+    python -m benchmarks.radar accuracy [SCENE] [DATASETS]
+    python -m benchmarks.radar speed [SCENE]
+    python -m benchmarks.radar study [SCENE]
 
 Amplitude, phase, frequency and delay are all unknown, in 256 samples. Half the datasets are noise,
 and half hold a Swerling 1 echo at 15 dB.

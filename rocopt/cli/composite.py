@@ -18,12 +18,12 @@ from rocopt.cli.building import Builder, naming
 from rocopt.cli.study_file import Analysis, Grid, StudyFile, known_keys
 from rocopt.detectors import BayesRule, Costs, Detector
 from rocopt.models import BaseModel
-from rocopt.report.composite import closed_forms
 from rocopt.report.exports import plain
 from rocopt.report.tables import printable
 from rocopt.studies.envelope import PowerEnvelope, power_envelope
 from rocopt.studies.least_favourable import LeastFavourable, least_favourable
 from rocopt.studies.study import Study
+from rocopt.studies.theory import closed_forms
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def log_evidence(copies: Copies, plan: Plan, h: int, b: float) -> tuple[np.ndarr
             return Evidence(np.zeros((*shape, len(zeros) + 1)), np.zeros(shape)), diverges
         side = side_of(model, summaries, streams, ~diverges, h, EFFORTS[0], b)
         with np.errstate(all="ignore"):
-            evidence = side.integrate(plan.evaluations, zeros)[0]
+            evidence = side.integrate(plan.evaluations, zeros, plan.pooled)[0]
         return evidence, diverges | (side.status == Status.IMPROPER)
 
     evidence, diverges = copies.each(work)

@@ -34,6 +34,7 @@ class Plan:
         weighted: Whether to keep log LR at the importance samples.
         maximum: Whether to find the GLRT.
         keep_params: Whether to keep the parameters beside log LR.
+        pooled: How many lanes' estimates will be averaged for each dataset.
         samples: Whether to keep both hypotheses' importance samples, for other posterior means.
     """
 
@@ -44,6 +45,7 @@ class Plan:
     weighted: bool = False
     maximum: bool = False
     keep_params: bool = False
+    pooled: int = 1
     samples: bool = False
 
 
@@ -128,7 +130,7 @@ def _attempt(
         )
     if plan.evaluations:
         (evidence0, samples0), (evidence1, samples1) = (
-            side.integrate(plan.evaluations, plan.powers) for side in sides
+            side.integrate(plan.evaluations, plan.powers, plan.pooled) for side in sides
         )
         evidence = evidence0, evidence1
         if plan.weighted and not model.has_own_null_parameters:

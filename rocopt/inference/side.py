@@ -143,8 +143,14 @@ class Side:
         """One round of importance sampling, which only `lanes` need."""
         return integrate(self.model, self.summaries, self.fit, keys, nets, powers, h=self.h)
 
-    def integrate(self, evaluations: int, powers: tuple[float, ...]) -> tuple[Any, Any]:
-        """The `Evidence` and the first round's `Samples`. Rounds are added while it is noisy."""
+    def integrate(
+        self, evaluations: int, powers: tuple[float, ...], pooled: int = 1
+    ) -> tuple[Any, Any]:
+        """The `Evidence` and the first round's `Samples`. Rounds are added while it is noisy.
+
+        Stopping on its own error biases an estimate by a fraction of that error, which an average
+        over `pooled` lanes would keep. Such lanes are allowed more noise, and so seldom stop early.
+        """
         if self.is_point_null:
             return None, None
         if not self.space.size:
@@ -152,6 +158,8 @@ class Side:
         nets = sobol(self._net_size, SCRAMBLES, evaluations // SCRAMBLES)
         b = np.array(powers, float)
         watched = (b == 0) | (b == 0.5)
+        allowed = min(self._wanted_error * math.sqrt(pooled) / 2, _WORST_EVIDENCE_ERROR / 2)
+        wanted = max(self._wanted_error, allowed)
 
         def one_round(number: int, lanes: np.ndarray) -> tuple[Evidence, Samples]:
             keys = branch(self.keys, Use.EVIDENCE, number)
@@ -164,7 +172,7 @@ class Side:
 
         evidence, samples = one_round(0, self.active)
         for number in range(1, self.effort.evidence_rounds):
-            noisy = self.alive & (errors(evidence).max(1) > self._wanted_error)
+            noisy = self.alive & (errors(evidence).max(1) > wanted)
             if not noisy.any():
                 break
             more = evidence.averaged(one_round(number, noisy)[0], 1 / (number + 1))

@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from rocopt.detectors import BayesRule, Clairvoyant, Costs
 from rocopt.detectors.conditional import worded
 from rocopt.plot import curves, style
-from rocopt.report.composite import closed_forms
 from rocopt.studies.envelope import PowerEnvelope
 from rocopt.studies.least_favourable import LeastFavourable
 from rocopt.studies.risk import conditional_risks, minimax
 from rocopt.studies.study import Study
 from rocopt.studies.sweep_result import Sweep
+from rocopt.studies.theory import closed_forms
 
 _MARKS = "os^Dv"
 
