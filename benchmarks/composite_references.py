@@ -8,7 +8,6 @@ that are quick to run.
 
 import math
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +18,6 @@ from jax.scipy.special import i0e, logsumexp
 import rocopt
 from rocopt import GLRT, BayesFactor, Clairvoyant, Composite, Hypothesis, Statistic
 from rocopt.models import GaussianMean, Radar, tone
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.composite.cases import DATA, WAVE, gaussian, pd_error, rate_error
 
 ENVELOPE, ENERGY, MATCHED = map(Statistic, ("envelope", "energy", "matched filter"))

@@ -138,7 +138,9 @@ def _prepare(
                 "study.operating_point(detector, pfa).detector."
             )
         detectors.append(detector.scorer)
-    offer = replace(offered_plan(model, draws, sampler, evaluations), keep_params=True)
+    offer = replace(
+        offered_plan(model, draws, sampler, evaluations), keep_params=True, pooled=chains
+    )
     plan = plan_for(model, detectors, offer)
     check_memory(model, count * chains, plan.draws + plan.evaluations, True)
     width = batch_width(model, take(xs, 0), plan, batch_size, count * chains)
