@@ -18,6 +18,7 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import psutil
 from numpyro.infer import MCMC, NUTS
 
 import rocopt
@@ -89,8 +90,8 @@ def python():
     row("run_study, 10 a side", lambda: rocopt.run_study(model, 0.3, 10), (grid, 20 * each))
     row("detect_many, 10 datasets", lambda: rocopt.detect_many(model, xs), (grid, 10 * each))
     signals = np.linspace(0.1, 1, 10)
-    swept = seconds(lambda: rocopt.sweep(model, signals).required_signal(rocopt.PLR()))
-    print(f"sweep of 10 signals, with its inverse: {swept / study:.2f} warm studies", flush=True)
+    swept = seconds(lambda: rocopt.sweep(model, signals))
+    print(f"sweep of 10 signals: {swept / study:.2f} warm studies", flush=True)
     row("run_study, min_pfa=1e-9", lambda: rocopt.run_study(model, 0.3, min_pfa=1e-9))
     row("check", lambda: rocopt.check(model))
 
@@ -103,12 +104,14 @@ def command(arguments, folder):
     settings = os.environ | {"XDG_CACHE_HOME": str(folder)}
     settings.pop("JAX_COMPILATION_CACHE_DIR", None)
     began, line = time.perf_counter(), [sys.executable, "-m", "rocopt", *map(str, arguments)]
-    child = subprocess.Popen(line, cwd=folder, env=settings, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = status
-    if status:
+    quiet, peak = subprocess.DEVNULL, 0
+    child = psutil.Popen(line, cwd=folder, env=settings, stdout=quiet, stderr=quiet)
+    while child.poll() is None:
+        peak = max(peak, child.memory_info().rss)
+        time.sleep(0.02)
+    if child.returncode:
         raise SystemExit(f"{line} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    return time.perf_counter() - began, peak / 1e6
 
 
 def commands():

@@ -14,7 +14,7 @@ from rocopt.models import lanes
 from rocopt.models.priors import wrapped
 
 _OUT_OF_REACH = math.log(1000.0)
-_LEAST_SHARE = 0.002
+_LEAST_SHARE = 0.01
 _SURE_SHARE = 0.1
 
 

@@ -14,7 +14,7 @@ from rocopt.kernels import kernel
 from rocopt.models import BaseModel, lanes
 
 _TOLERANCE = 1e-5
-_QUIET_TICKS = 2
+_QUIET_TICKS = 3
 
 
 class Peak(NamedTuple):

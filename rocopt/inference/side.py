@@ -15,7 +15,7 @@ from rocopt.inference.status import Status, flag
 from rocopt.inference.streams import Use, branch
 from rocopt.inference.target import exact_log_likelihood, parameters
 from rocopt.inference.unbounded import unbounded, warn_unbounded
-from rocopt.inference.warmup import FEW_PARAMETERS, MAX_ROUNDS, Warm, laplace, warm_up
+from rocopt.inference.warmup import FEW_PARAMETERS, ROUNDS, Warm, laplace, warm_up
 from rocopt.kernels import once, to_host
 from rocopt.models import BaseModel
 
@@ -91,14 +91,14 @@ class Side:
         size, keys = self.space.size, branch(self.keys, Use.WARM_UP)
         points = 2 ** math.ceil(math.log2(48 * math.sqrt(size))) * self.effort.population
         common: dict[str, Any] = {"h": self.h, "dtype": self.dtype}
-        modes, rounds = None, MAX_ROUNDS
+        modes, rounds = None, ROUNDS << self.effort.thinning // 2
         # The last attempt starts from the prior, in case the mode is no guide, as in a funnel.
         if self.space.improper or (size > FEW_PARAMETERS and self.effort.population == 1):
             net = sobol(size, 1, 32)[0]
             modes = laplace(
                 self.model, self.summaries, keys, net, self.power, self._climb_ticks, **common
             )
-            rounds = MAX_ROUNDS if size <= FEW_PARAMETERS else 6 << self.effort.thinning
+            rounds = rounds if size <= FEW_PARAMETERS else 6 << self.effort.thinning
         net = sobol(size, 1, points)[0]
         warm = warm_up(
             self.model, self.summaries, modes, keys, self.active, net, rounds, self.power, **common

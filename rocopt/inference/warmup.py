@@ -21,7 +21,7 @@ from rocopt.kernels import cast, kernel
 from rocopt.models import BaseModel, lanes
 
 FEW_PARAMETERS = 4
-MAX_ROUNDS = 40
+ROUNDS = 40
 _GROUPS = 8
 _EFFECTIVE_SHARE = 0.25
 _GOOD_SHARE = 0.7
@@ -159,7 +159,7 @@ def warm_up(
 
     size, nothing = len(first.loc), jnp.full_like(first.loc[0], -jnp.inf)
     state = _Round(first, first, first.loc, nothing, nothing, 0 * first.skew[0], ~active)
-    kept = MAX_ROUNDS if size <= FEW_PARAMETERS else 1  # the others have `modes`
+    kept = ROUNDS if size <= FEW_PARAMETERS else 1  # the others have `modes`
     history = jnp.broadcast_to(nothing, (size + 4, kept, _GROUPS, len(active)))
     _, (fit, halfway, start, value, log_mass, quality, done), history = jax.lax.while_loop(
         lambda carry: (carry[0] < rounds) & ~carry[1].done.all(),

@@ -73,6 +73,7 @@ class Exoplanet(GramModel):
         self.root, self.inverse_root = _roots(scale, size)
         lit = self.profiles * np.eye(channels)[:, None, :, None]
         self.basis = np.asarray(self._whitened(lit.reshape(channels, frames, size), np))
+        self.overlaps = self.basis[:, None] @ self.basis.mT
         super().__init__(prior, channels)
 
     def _whitened(self, frames: Any, xp: Any = jnp) -> Any:
@@ -90,10 +91,10 @@ class Exoplanet(GramModel):
             )
 
     def gram(self, x: Any) -> Gram:
-        y, basis = self._whitened(jnp.reshape(x, (len(x), -1))), self.basis
-        cross = jnp.einsum("ak,lbk->lab", y, basis)
+        y = self._whitened(jnp.reshape(x, (len(x), -1)))
+        cross = jnp.einsum("ak,lbk->lab", y, self.basis)
         top = jnp.concatenate([(y @ y.T + jnp.eye(len(y)))[None], cross])
-        rest = jnp.concatenate([cross.mT[:, None], jnp.einsum("lak,mbk->lmab", basis, basis)], 1)
+        rest = jnp.concatenate([cross.mT[:, None], self.overlaps], 1)
         power = (self.dof + len(x) - (self.kappa == 0)) / 2
         return Gram(jnp.concatenate([top[None], rest]), power)
 

@@ -14,6 +14,7 @@ from rocopt.models.determinant import logdet_of_sum
 from rocopt.models.model import Model
 
 _CENTRING_STEPS = 3
+_CACHED_VALUES = 2**15
 
 
 class Gram(NamedTuple):
@@ -67,7 +68,10 @@ class GramModel(Model):
         return -power * jnp.linalg.slogdet(jnp.einsum("i,j,ijab->ab", weights, weights, blocks))[1]
 
     def summarise(self, xs: Any) -> Expansion:
-        blocks, power = lanes.lanes_last(jax.vmap(self.gram)(xs))
+        # On a CPU, a few large datasets at a time stay in cache.
+        each = sum(leaf[0].size for leaf in jax.tree.leaves(xs))
+        group = 2 ** (_CACHED_VALUES // each).bit_length() if jax.default_backend() == "cpu" else 0
+        blocks, power = lanes.lanes_last(jax.lax.map(self.gram, xs, batch_size=group))
         channels = range(len(blocks) - 1)
         start = jnp.zeros((len(channels), len(power)))
         centre = jax.lax.fori_loop(0, _CENTRING_STEPS, lambda _, c: _refit(blocks, c), start)

@@ -125,7 +125,7 @@ def test_effective_size_of_an_autoregression(correlation):
 
 
 def test_a_stuck_chain_is_flagged():
-    stuck = np.full((500, 1), 0.3, "f4")
+    stuck = jnp.full((500, 1), 0.3)
     ess, rhat = np.asarray(effective_size(stuck)), np.asarray(split_rhat(stuck))
     assert ess[0] == 0
     assert not well_mixed(LrChain(stuck.T, None, ess, rhat), 500)[0]

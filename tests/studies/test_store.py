@@ -213,7 +213,10 @@ def test_a_second_run_is_refused_while_a_reader_is_not(tmp_path):
     assert seen == [0, 2, 4, 6, 8, 10]
 
 
-def test_ctrl_c_does_not_wait_for_a_chunk_and_says_how_to_resume(tmp_path):
+def test_ctrl_c_does_not_wait_for_a_chunk_and_says_how_to_resume(tmp_path, request):
+    # A test run that a shell started in the background inherits SIGINT as ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     released, finished = threading.Event(), threading.Event()
 
     def work(indices):
