@@ -142,7 +142,8 @@ def test_a_sweep_finds_the_required_signal_and_reports_again(command):
     required = results()["required_signal"][0]["required"]
     assert MODEL.exact_pd(required, 0.1) == pytest.approx(0.9, abs=0.06)
     assert Path("results/sweep.png").exists()
-    assert command("report", "results").out == first.out.replace("Wrote", "Updated")
+    without_model = "\nAlso in results: theory.png\n"  # the closed forms need the model's code
+    assert command("report", "results").out + without_model == first.out.replace("Wrote", "Updated")
 
 
 def test_a_study_too_small_for_any_answer_still_reports(command):
