@@ -23,7 +23,6 @@ from rocopt.models.lanes import lanes_first, lanes_last
 _EVIDENCE_LADDER = (1.0, 1.0, 1.0, 1.0, 2.5, 0.35, 0.08, 0.0)
 _CHAIN_LADDER = (1.0,) * 7 + (0.1,)
 _BLOCK, _TRIES, _BURN_IN = 256, 2, 24
-_MULTIMODAL_ERROR = 0.03
 
 
 class BeyondReach(ValueError):
@@ -54,11 +53,6 @@ class GuidedSide(Side):
     @once
     def survey(self) -> Any:
         return _survey(self.model, self.summaries, self.active, self.power, h=self.h)
-
-    @property
-    def _wanted_error(self) -> float:
-        assert isinstance(self.model, GuidedModel)
-        return _MULTIMODAL_ERROR if self.model.multimodal else super()._wanted_error
 
     @property
     def _net_size(self) -> int:

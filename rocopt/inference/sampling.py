@@ -38,7 +38,7 @@ class Chains:
         ess: The effective size of each chain of log LR.
         rhat: Split R-hat: the largest over log LR and the parameters.
         divergences: The number of divergent NUTS transitions.
-        attempts: How hard each dataset was tried, from 1 to 3.
+        attempts: How hard each dataset was tried, from 1 to 4.
         status: 0, or the `rocopt.Status` that says why the dataset failed.
     """
 

@@ -19,6 +19,7 @@ from rocopt.inference.warmup import FEW_PARAMETERS, ROUNDS, Warm, laplace, warm_
 from rocopt.kernels import once, to_host
 from rocopt.models import BaseModel
 
+_WANTED_ERROR = 0.03
 _WORST_EVIDENCE_ERROR = 0.2
 _WORST_ROUNDING = 0.01
 _ONE_MODE = 0.7  # the quality of a fit above which the posterior has one mode
@@ -27,7 +28,7 @@ _IMPOSSIBLE = -1e300  # a log likelihood of −inf, in a form that can be raised
 
 @dataclass(frozen=True)
 class Effort:
-    """How hard one attempt tries. The second needs no more compiling than the first."""
+    """How hard one attempt tries. Only the last needs more compiling than the first."""
 
     thinning: int
     ticks_per_draw: int
@@ -36,7 +37,12 @@ class Effort:
     float64: bool
 
 
-EFFORTS = (Effort(0, 12, 16, 1, False), Effort(2, 48, 64, 1, False), Effort(4, 48, 128, 8, True))
+EFFORTS = (
+    Effort(0, 12, 16, 1, False),
+    Effort(2, 48, 64, 1, False),
+    Effort(4, 48, 64, 1, False),
+    Effort(4, 48, 128, 8, True),
+)
 
 
 def where_lanes(condition: np.ndarray, first: Any, second: Any) -> Any:
@@ -132,10 +138,6 @@ class Side:
         return np.maximum(value, _IMPOSSIBLE)
 
     @property
-    def _wanted_error(self) -> float:
-        return 0.015 * math.sqrt(max(1, self.space.size / FEW_PARAMETERS))
-
-    @property
     def _net_size(self) -> int:
         return self.space.size
 
@@ -158,8 +160,9 @@ class Side:
         nets = sobol(self._net_size, SCRAMBLES, evaluations // SCRAMBLES)
         b = np.array(powers, float)
         watched = (b == 0) | (b == 0.5)
-        allowed = min(self._wanted_error * math.sqrt(pooled) / 2, _WORST_EVIDENCE_ERROR / 2)
-        wanted = max(self._wanted_error, allowed)
+        alone = _WANTED_ERROR * math.sqrt(max(1, self.space.size / FEW_PARAMETERS))
+        allowed = min(alone * math.sqrt(pooled) / 4, _WORST_EVIDENCE_ERROR / 2)
+        wanted = max(alone, allowed)
 
         def one_round(number: int, lanes: np.ndarray) -> tuple[Evidence, Samples]:
             keys = branch(self.keys, Use.EVIDENCE, number)

@@ -109,7 +109,7 @@ def test_a_signal_too_strong_for_float32_is_rerun_in_float64(imaging_model):
     xs = twin.simulate(imaging_model.profiles, [1e5, 3e4], 4, np.random.default_rng(4))
     chains = rocopt.sample(imaging_model, xs, draws=200)
     assert not chains.failed.any()
-    assert (chains.attempts == 3).all()
+    assert (chains.attempts == 4).all()
     for x, params, log_lr in zip(xs, chains.params, chains.log_lr01, strict=True):
         np.testing.assert_allclose(
             log_lr, twin.log_lr(imaging_model.profiles, x, params), atol=0.01
