@@ -12,6 +12,7 @@ from scipy.special import expit
 from rocopt.arguments import positive, probability, real_number
 from rocopt.detectors.base import Analysed, Detector, log_of
 from rocopt.detectors.bayesian import MAX_POWER, require_proper
+from rocopt.detectors.detection_views import arviz_tree, summary_rows
 from rocopt.detectors.estimates import Estimates
 from rocopt.inference.any_power import log_evidence
 from rocopt.inference.guided import BeyondReach
@@ -263,20 +264,8 @@ class Detection:
 
     def to_arviz(self) -> Any:
         """The draws as an `xarray.DataTree` in ArviZ's layout, with log LR as "log_lr01"."""
-        import xarray
-
-        def variable(name: str, draws: np.ndarray) -> tuple[list[str], np.ndarray]:
-            draws = np.moveaxis(draws.reshape(len(draws), self.chains, -1, *draws.shape[2:]), 0, 2)
-            own = [f"{name}_dim_{i}" for i in range(draws.ndim - 3)]
-            if self._single:
-                return ["chain", "draw", *own], draws[:, :, 0]
-            return ["chain", "draw", "dataset", *own], draws
-
         named = self._seen.model.spaces[1].prior.unpack(self._chain.params)
-        named["log_lr01"] = self._chain.log_lr01
-        data = xarray.Dataset({name: variable(name, draws) for name, draws in named.items()})
-        data = data.assign_coords({dim: np.arange(size) for dim, size in data.sizes.items()})
-        return xarray.DataTree.from_dict({"posterior": data})
+        return arviz_tree(named | {"log_lr01": self._chain.log_lr01}, self.chains, self._single)
 
     def __repr__(self) -> str:
         status = self._seen.posterior.status
@@ -296,24 +285,4 @@ class Detection:
             raise ValueError(
                 "summary() is for one dataset. Read the arrays of detect_many instead."
             )
-        rows = {"Warning": Status(self.status).reason} if self.failed else {}
-        if self._seen.model.improper:
-            rows["log BF01"] = "none, as the prior is improper"
-        else:
-            rows["log BF01"] = f"{self.log_bf01:.4f} ± {self.log_bf01_error:.2g}"
-            rows["Pr(H1|x), even odds"] = f"{self.probabilities()[1]:.4g}"
-        if not math.isnan(sd := self.lr_sd):
-            rows["sd of LR"] = f"{sd:.3g}" if math.isfinite(sd) else "infinite"
-        rows["log LR, 95%"] = "{:.4g} to {:.4g}".format(*self.log_lr01_interval())
-        error = "(saturated)" if self.plr_saturated() else f"± {self.plr_error():.1g}"
-        rows["PLR(1)"] = f"{self.plr():.4f} {error}"
-        rows["log GLRT01"] = f"{self.log_glrt01:.4f}"
-        rows |= self._estimates.summary()
-        if self.detector is not None:
-            p = "" if self.p_value is None else f", p = {self.p_value:.2g}"
-            rows["Decision"] = f"H{int(self.detected)} by {self.detector.name}{p}"
-        rows["Draws"] = (
-            f"{len(self.log_lr01):,} in {self.chains} chains; {self.ess:,.0f} effective; "
-            f"R-hat {self.rhat:.3f}; {self.divergences:,} divergences"
-        )
-        return rows
+        return summary_rows(self, not self._seen.model.improper, self._estimates.summary())
