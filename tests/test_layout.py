@@ -7,7 +7,9 @@ import pytest
 
 import rocopt
 
-LAYERS = "arguments kernels models roc inference detectors studies imaging plot report cli".split()  # noqa: SIM905
+BASICS = "arguments", "display", "files", "text_tables"
+LAYERS = (*BASICS, "kernels", "models", "roc", "inference", "detectors", "studies")
+LAYERS += "imaging", "plot", "report", "cli"
 SOURCE = Path(rocopt.__file__).parent
 
 
@@ -28,7 +30,9 @@ def test_imports_point_upwards(layer):
         for top, *rest in imported(path):
             if top == "rocopt" and rest and rest[0] in LAYERS:
                 assert LAYERS.index(rest[0]) <= LAYERS.index(layer), f"{path} imports {rest[0]}"
-            assert layer != "roc" or top not in ("jax", "numpyro"), f"{path} imports {top}"
+            if layer in (*BASICS, "roc"):
+                assert top not in ("jax", "numpyro"), f"{path} imports {top}"
+                assert top != "rocopt" or rest[0] in (*BASICS, "roc"), f"{path} imports {rest[0]}"
 
 
 def test_every_module_has_a_layer():

@@ -3,7 +3,6 @@
 They need the model, so `rocopt study` writes each to files that `rocopt report` leaves alone.
 """
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import partial
@@ -17,8 +16,8 @@ from rocopt.cli.analyses import Result, panels
 from rocopt.cli.building import Builder, naming
 from rocopt.cli.study_file import Analysis, Grid, StudyFile, known_keys
 from rocopt.detectors import BayesRule, Costs, Detector
+from rocopt.files import write_json
 from rocopt.models import BaseModel
-from rocopt.report.exports import plain
 from rocopt.report.tables import printable
 from rocopt.studies.envelope import PowerEnvelope, power_envelope
 from rocopt.studies.least_favourable import LeastFavourable, least_favourable
@@ -75,8 +74,7 @@ class Extras:
             if folder is None:
                 continue
             if content is not None:
-                listed = json.dumps(plain(content), indent=1, allow_nan=False) + "\n"
-                (folder / f"{name}.json").write_bytes(listed.encode())
+                write_json(folder / f"{name}.json", content, overwrite=True)
             if isinstance(text, report.Table) and "csv" in asked.export:
                 report.to_csv(text, folder / f"{name}.csv", overwrite=True)
                 written.append(f"{name}.csv")

@@ -1,6 +1,5 @@
 """`rocopt detect`."""
 
-import json
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -17,9 +16,9 @@ from rocopt.cli.data import read_arrays
 from rocopt.cli.study_file import StudyFile
 from rocopt.detectors import Detector, Statistic, load_detector
 from rocopt.detectors.detection import Detection
+from rocopt.files import write_json
 from rocopt.kernels import tracing
 from rocopt.models import BaseModel
-from rocopt.report.exports import plain
 from rocopt.report.tables import printable
 
 OUTPUTS = "detection.json", "detection.png"
@@ -103,7 +102,7 @@ def _write(found: Detection, folder: Path) -> None:
         with suppress(ValueError):  # no Bayes factor, or no detector
             content[name] = getattr(found, name)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / OUTPUTS[0]).write_text(json.dumps(plain(content), indent=1, allow_nan=False) + "\n")
+    write_json(folder / OUTPUTS[0], content, overwrite=True)
     figure, axes = panels(3)
     plots = rocopt.plot.posterior, rocopt.plot.lr_histogram, rocopt.plot.lr_cdf
     for draw, ax in zip(plots, axes, strict=True):

@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
+from rocopt.files import read_text
+
 MAX_BYTES = 50_000_000
 
 
@@ -220,21 +222,9 @@ def checked(section: Any, table: Any, prefix: str) -> Any:
     raise ValueError(prefix + text)
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    """A text file of the user's."""
-    if not path.exists() or path.is_dir():
-        raise ValueError(f"There is no file {path}.")
-    if path.stat().st_size > limit:
-        raise ValueError(f"{path} is over {limit // 10**6:,} MB. Keep large arrays in .npy files.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path).replace("\xa0", " "))
+        return tomllib.loads(read_text(path, MAX_BYTES).replace("\xa0", " "))
     except tomllib.TOMLDecodeError as error:
         raise ValueError(
             f"{path} is not valid TOML: {error}. Write key = value, with text in straight quotes, "

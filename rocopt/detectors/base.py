@@ -12,6 +12,7 @@ import numpy as np
 
 from rocopt.arguments import positive, real_number
 from rocopt.detectors.lr_distribution import LrDistribution
+from rocopt.files import plain, write_json
 from rocopt.inference.posterior import Plan, Posterior
 from rocopt.kernels import once
 from rocopt.models import BaseModel
@@ -140,7 +141,7 @@ class Detector:
     def settings(self) -> dict[str, Any]:
         """The kind and the parameters, as plain values from which `from_settings` rebuilds it."""
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
-        return {"kind": type(self).__name__, **{k: _plain(v) for k, v in values.items()}}
+        return {"kind": type(self).__name__, **plain(values)}
 
     @staticmethod
     def from_settings(settings: dict[str, Any]) -> "Detector":
@@ -156,16 +157,13 @@ class Detector:
         if (known := self.calibration) is not None:
             content["calibration"] = {
                 "scorer": known.scorer.settings(),
-                "threshold": _plain(known.threshold),
+                "threshold": known.threshold,
                 "pfa": known.pfa,
                 "draws": known.draws,
-                "scores": [_plain(score) for score in known.scores.tolist()],
-                "p_values": known.p_values.tolist(),
+                "scores": known.scores,
+                "p_values": known.p_values,
             }
-        text, path = json.dumps(content, allow_nan=False) + "\n", Path(path)
-        if path.exists() and not overwrite and path.read_bytes() != text.encode():
-            raise FileExistsError(f"{path} exists. Choose another name, or pass overwrite=True.")
-        path.write_bytes(text.encode())
+        write_json(path, content, overwrite, indent=None)
 
 
 def check_detector(detector: Any) -> Detector:
@@ -192,11 +190,6 @@ def load_detector(path: str | os.PathLike[str], fn: Callable[[Any], Any] | None 
         return detector._with(calibration=calibration)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a detector that rocopt can read: {error!r}.") from None
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no infinity, so that is written as text."""
-    return str(value) if isinstance(value, float) and math.isinf(value) else value
 
 
 def log_of(name: str, value: float | None, log_value: float | None) -> float | None:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from rocopt.arguments import probability, real_number
+from rocopt.arguments import label_text, probability, real_number
 from rocopt.detectors.base import Analysed, Detector
 from rocopt.detectors.bayesian import BayesFactor, require_proper
 from rocopt.kernels import Node, kernel, once, to_host
@@ -151,9 +151,7 @@ class BayesRule(Detector):
 
     def __init__(self, costs: Costs | None = None, name: str = "Bayes rule") -> None:
         costs = Costs() if costs is None else check_costs(costs)
-        if not isinstance(name, str) or not name.strip() or len(name) > 200:
-            raise ValueError(f"name must be text of 1 to 200 characters, got {name!r}.")
-        vars(self).update(label=name, above=math.log(costs.threshold), fn=costs)
+        vars(self).update(label=label_text(name), above=math.log(costs.threshold), fn=costs)
         vars(self).update(weighs_h0=costs.varies(0), weighs_h1=costs.varies(1))
 
     @property

@@ -9,16 +9,16 @@ import jax
 import numpy as np
 from scipy.special import expit
 
-from rocopt.arguments import positive, probability, real_number
+from rocopt.arguments import evidence_bounds, positive, probability, real_number
 from rocopt.detectors.base import Analysed, Detector, log_of
 from rocopt.detectors.bayesian import MAX_POWER, require_proper
 from rocopt.detectors.detection_views import arviz_tree, summary_rows
 from rocopt.detectors.estimates import Estimates
+from rocopt.display import html_table
 from rocopt.inference.any_power import log_evidence
 from rocopt.inference.guided import BeyondReach
 from rocopt.inference.pooling import Copies
 from rocopt.inference.status import Status, explain
-from rocopt.roc.display import html_table
 
 _GOOD_ERROR = 0.005
 
@@ -175,10 +175,7 @@ class Detection:
 
     def decision(self, low: float = 1.0, high: float | None = None) -> Any:
         """ "H1" if BF01 < `low`; "H0" if BF01 ≥ `high`, by default `low`; else "no decision"."""
-        low = positive("low", low)
-        high = low if high is None else positive("high", high)
-        if low > high:
-            raise ValueError(f"low must not exceed high: they bound BF01. Got {low:g}, {high:g}.")
+        low, high = evidence_bounds(low, low if high is None else high)
         log_bf = np.atleast_1d(self.log_bf01)
         tests = [log_bf < math.log(low), log_bf >= math.log(high)]
         return self._out(np.select(tests, ["H1", "H0"], "no decision"))

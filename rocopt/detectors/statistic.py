@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from rocopt.arguments import real_number
+from rocopt.arguments import label_text, real_number
 from rocopt.detectors.base import Analysed, Detector
 from rocopt.kernels import Node, kernel, to_host
 from rocopt.models import BaseModel
@@ -70,13 +70,11 @@ class Statistic(Detector):
         threshold: float | None = None,
     ) -> None:
         if isinstance(fn, str):
-            vars(self).update(label=fn, supplied=True, fn=None)
+            vars(self).update(label=label_text(fn), supplied=True, fn=None)
         else:
             default = getattr(fn, "__name__", "statistic").replace("<lambda>", "statistic")
-            label = default if name is None else name
+            label = label_text(default if name is None else name)
             vars(self).update(label=label, supplied=False, fn=own(fn, "fn", "of one dataset"))
-        if not isinstance(self.label, str) or not self.label.strip() or len(self.label) > 200:
-            raise ValueError(f"name must be text of 1 to 200 characters, got {name!r}.")
         vars(self)["above"] = None if threshold is None else real_number("threshold", threshold)
 
     def requires(self, model: BaseModel) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Cubes, PSFs and angle lists, from files or arrays to native float64."""
 
-import csv
 import os
 import re
 from pathlib import Path
@@ -8,6 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from rocopt.files import read_numpy
+from rocopt.text_tables import TextTable
 
 Input = ArrayLike | str | os.PathLike[str]
 
@@ -27,7 +29,7 @@ def read_image(source: Input, name: str, ndim: int) -> tuple[np.ndarray, list[st
         return _to_float(source, name), []
     path, extension = _split_path(source, name)
     if path.suffix.lower() == ".npy":
-        return _to_float(np.load(path), name), []
+        return _to_float(read_numpy(path), name), []
     hdu, notes = _read_hdu(path, extension, name, lambda h: h.is_image and len(h.shape) >= ndim)
     return _to_float(hdu.data, name), notes
 
@@ -106,7 +108,7 @@ def _read_hdu(path: Path, extension: str | None, name: str, suits: Any) -> tuple
 def _angle_file(source: str | os.PathLike[str]) -> ArrayLike:
     path, extension = _split_path(source, "angles")
     if path.suffix.lower() == ".npy":
-        return np.load(path)
+        return read_numpy(path)
     if not _FITS.search(path.name):
         return _angle_text(path)
     hdu, _ = _read_hdu(path, extension, "angles", lambda h: True)
@@ -130,55 +132,11 @@ def _angle_column(names: list[str], path: Path) -> int:
     return matches[0]
 
 
-def _angle_text(path: Path) -> list[float]:
-    """One row, one column, or a table with headings; titles and # comments are skipped."""
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise ValueError(f"angles: {path} is over {MAX_TEXT_BYTES:,} bytes. Is it the right file?")
-    try:
-        lines = path.read_text(encoding="utf-8-sig").replace("−", "-").splitlines()
-    except UnicodeDecodeError:
-        raise ValueError(f"angles: {path} is not UTF-8 text. Save it as UTF-8 or .fits.") from None
-    rows = {n: row for n, line in enumerate(lines, 1) if any(row := _cells(line.partition("#")[0]))}
-    width = len(rows[max(rows)]) if rows else 0
-    numeric = {n: [_is_float(cell) for cell in row if cell] for n, row in rows.items()}
-    starts = [n for n in rows if all(numeric[n]) or (any(numeric[n]) and len(rows[n]) == width)]
-    if not starts:
-        raise ValueError(f"angles: {path} holds no numbers.")
-    rows = {n: row for n, row in rows.items() if n >= starts[0]}
-    if len(rows) == 1:
-        return [_angle(cell, n, path) for n, row in rows.items() for cell in row if cell]
-    for n, row in rows.items():
-        if len(row) != width:
-            raise ValueError(
-                f"angles: line {n} of {path} has {len(row)} values and the last line has {width}. "
-                "Give one angle a line, with a decimal point, and start other text with #."
-            )
-    above = [row for line in lines[: starts[0] - 1] if any(row := _cells(line.lstrip("# ")))]
-    above = [row for row in above if len(row) == width]
-    heading = [" ".join(row[column] for row in above) for column in range(width)]
-    filled = [column for column in range(width) if any(row[column] for row in rows.values())]
-    column = filled[_angle_column([heading[column] for column in filled], path)]
-    return [_angle(row[column], n, path) for n, row in rows.items()]
-
-
-def _cells(line: str) -> list[str]:
-    """Split at the line's strongest separator; beside a semicolon or tab a comma is decimal."""
-    separator = next((mark for mark in ";\t|," if mark in line), " ")
-    cells = next(
-        csv.reader([line.rstrip().lstrip(" ")], delimiter=separator, skipinitialspace=True), []
-    )
-    return [cell.strip().strip("'°[]").replace(",", ".") for cell in cells]
-
-
-def _is_float(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return True
-
-
-def _angle(cell: str, line: int, path: Path) -> float:
-    if not _is_float(cell):
-        raise ValueError(f"angles: line {line} of {path} has {cell!r}, not a number of degrees.")
-    return float(cell)
+def _angle_text(path: Path) -> np.ndarray:
+    """One row, one column, or a table with headings."""
+    table = TextTable(path, MAX_TEXT_BYTES)
+    columns = table.columns
+    if len(table.rows) > 1:
+        names = [" ".join(row[i] for row in table.headings) for i in columns]
+        columns = [columns[_angle_column(names, path)]]
+    return table.numbers(columns, may_group_thousands=False)

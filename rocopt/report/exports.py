@@ -1,19 +1,16 @@
 """Results as JSON, CSV and xarray."""
 
 import csv
-import dataclasses
 import io
-import json
-import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rocopt.files import as_json, plain, write_file, write_json
 from rocopt.report.points import operating_points
 from rocopt.report.sweeps import sweep_points
 from rocopt.report.tables import Record, Table
@@ -69,8 +66,7 @@ def to_json(
         tables |= {"roc": curves(result)} if isinstance(result, Study) else {}
     records = {name: getattr(part, "records", part) for name, part in tables.items()}
     content = {"rocopt": version("rocopt"), **_description(result), **records}
-    text = json.dumps(plain(content), indent=1, allow_nan=False) + "\n"
-    _write(path, text.encode(), overwrite)
+    write_json(path, content, overwrite)
 
 
 def to_csv(result: Any, path: Target, *, overwrite: bool = False) -> None:
@@ -82,7 +78,7 @@ def to_csv(result: Any, path: Target, *, overwrite: bool = False) -> None:
     writer.writeheader()
     writer.writerows({key: _cell(value) for key, value in row.items()} for row in result)
     # Without the byte-order mark, spreadsheets misread the Greek in the detectors' names.
-    _write(path, text.getvalue().encode("utf-8-sig"), overwrite)
+    write_file(path, text.getvalue().encode("utf-8-sig"), overwrite)
 
 
 def to_xarray(result: Study | Sweep, pfas: Any = None, **options: Any) -> Any:
@@ -113,7 +109,7 @@ def to_xarray(result: Study | Sweep, pfas: Any = None, **options: Any) -> Any:
                 data[f"h{h}_scores"] = ("score", f"h{h}_dataset"), np.array(scores)
             for key in {"status", "weight"} & set(side):
                 data[f"h{h}_{key}"] = f"h{h}_dataset", side[key]
-    description = json.dumps(plain(_description(result)), allow_nan=False)
+    description = as_json(_description(result), indent=None)
     return data.assign_attrs(rocopt=version("rocopt"), description=description)
 
 
@@ -126,30 +122,8 @@ def _description(result: Study | Sweep) -> dict[str, Any]:
     return {"datasets": counts(result), "sweep": result.name, "points": points}
 
 
-def plain(value: Any) -> Any:
-    """`value` in the types of strict JSON."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value
-
-
 def _cell(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@"):
         return f"'{value}"
     return plain(value)
-
-
-def _write(path: Target, content: bytes, overwrite: bool) -> None:
-    path = Path(path)
-    if path.exists() and not overwrite and path.read_bytes() != content:
-        raise FileExistsError(f"{path} exists. Choose another name, or pass overwrite=True.")
-    path.write_bytes(content)

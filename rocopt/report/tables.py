@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rocopt.roc.display import html_table
+from rocopt.display import html_table
 
 Record = dict[str, Any]
 LINE = 100

@@ -1,6 +1,4 @@
-"""Checks of the arguments, each naming the cause and the remedy."""
-
-from numbers import Integral, Real
+"""Checks of scores and weights, each naming the cause and the remedy."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,27 +6,6 @@ from numpy.typing import ArrayLike
 
 class TooFewDatasets(ValueError):
     """The H0 sample cannot support an answer at this PFA."""
-
-
-def probability(value: float, name: str) -> float:
-    """A number strictly between 0 and 1."""
-    scalar = np.asarray(value)[()]
-    if not isinstance(scalar, Real):
-        raise TypeError(f"{name} must be one number between 0 and 1, got {value!r}.")
-    # Through its digits, so that a float32 0.29 means 0.29 and not 0.28999999.
-    number = float(str(scalar)) if isinstance(scalar, np.floating) else float(scalar)
-    if not 0 < number < 1:
-        raise ValueError(f"{name} must lie strictly between 0 and 1, got {number:g}.")
-    return number
-
-
-def count(value: int, name: str, least: int = 0) -> int:
-    """A whole number of at least `least`."""
-    if not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number, got {value!r}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, got {value}.")
-    return int(value)
 
 
 def real_array(values: ArrayLike, name: str) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from rocopt.arguments import probability
 from rocopt.roc import checks
 from rocopt.roc.estimates import sorted_area
 from rocopt.roc.family import Family
@@ -91,7 +92,7 @@ class Curve:
         """The area from PFA 0 to `max_pfa`, not rescaled: at most `max_pfa`."""
         if np.ndim(max_pfa) == 0 and max_pfa == 1:
             return self.auc
-        max_pfa = checks.probability(max_pfa, "max_pfa")
+        max_pfa = probability("max_pfa", max_pfa)
         self._family.require(max_pfa)
         return sorted_area(self._sample, max_pfa).value
 
@@ -144,7 +145,7 @@ def roc_curve(
         h0_failed=h0_failed,
         h1_failed=h1_failed,
     )
-    return Curve(family, checks.probability(level, "level"))
+    return Curve(family, probability("level", level))
 
 
 def p_value(

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rocopt.arguments import probability, whole_number
 from rocopt.roc import checks, rates
 from rocopt.roc.checks import TooFewDatasets
 from rocopt.roc.estimates import Estimate, area_estimate, pd_estimate, pd_interval
@@ -59,11 +60,11 @@ class Family:
 
         The threshold's true PFA is at most `pfa` on average, or with probability `confidence`.
         """
-        pfa, level = checks.probability(pfa, "pfa"), checks.probability(level, "level")
+        pfa, level = probability("pfa", pfa), probability("level", level)
         if confidence is None:
             point = self._point(pfa, level)
         else:
-            point = self._guaranteed_point(pfa, checks.probability(confidence, "confidence"), level)
+            point = self._guaranteed_point(pfa, probability("confidence", confidence), level)
         if self.folds.columns == 1:
             return point
         tied = self._tuning.tied(pfa, level) | {point.column}
@@ -71,7 +72,7 @@ class Family:
 
     def roc(self, pfas: ArrayLike | None = None, *, level: float = 0.95) -> Roc:
         """The operating point at each PFA: by default, from the least that the sample resolves."""
-        level = checks.probability(level, "level")
+        level = probability("level", level)
         if pfas is None:
             points = []
             for pfa in self._default_pfas():
@@ -79,7 +80,7 @@ class Family:
                     points.append(self._point(pfa, level))
             points = points or [self._point(0.5, level)]
         else:
-            points = [self._point(checks.probability(pfa, "pfas"), level) for pfa in np.ravel(pfas)]
+            points = [self._point(probability("pfas", pfa), level) for pfa in np.ravel(pfas)]
         if not points:
             raise ValueError("pfas is empty. Give at least one PFA, or None for the default grid.")
         rows = [(p.target_pfa, p.pd, *p.pd_interval, p.column, p.threshold) for p in points]
@@ -101,7 +102,7 @@ class Family:
 
     def compare(self, other: "Family", pfa: float, *, level: float = 0.95) -> Comparison:
         """This family minus another on the same datasets, each tuned for `pfa`."""
-        pfa, level = checks.probability(pfa, "pfa"), checks.probability(level, "level")
+        pfa, level = probability("pfa", pfa), probability("level", level)
         pd = self.compare_pd(other, pfa, level=level)
         auc, partial_auc = (
             self._paired(other, pfa, partial(area_estimate, max_pfa=limit)) for limit in (1.0, pfa)
@@ -113,7 +114,7 @@ class Family:
 
     def compare_pd(self, other: "Family", pfa: float, *, level: float = 0.95) -> Difference:
         """The paired difference in PD alone, which is much quicker than the areas."""
-        pfa, level = checks.probability(pfa, "pfa"), checks.probability(level, "level")
+        pfa, level = probability("pfa", pfa), probability("level", level)
         gap = self._paired(other, pfa, partial(pd_estimate, pfa=pfa))
         # One more disagreement than was seen, so that seeing none does not give a zero width.
         return replace(gap, extra=gap.extra + self.folds.n1**-2).against_zero(level)
@@ -126,14 +127,13 @@ class Family:
         scores = checks.real_array(score, "score")
         if np.isnan(scores).any():
             raise ValueError("score is NaN, so it has no p-value.")
-        if checks.count(column, "column") >= self.folds.columns:
-            raise ValueError(f"column must be below {self.folds.columns}, got {column}.")
+        column = whole_number("column", column, 0, self.folds.columns - 1)
         values = self.folds.ranked(column, 0).p_value(scores)
         return values if scores.ndim else float(values)
 
     def require(self, pfa: float) -> None:
         """Raise `TooFewDatasets` unless the H0 sample resolves `pfa`."""
-        self._held_out(checks.probability(pfa, "pfa"))
+        self._held_out(probability("pfa", pfa))
 
     @cached_property
     def _tuning(self) -> Tuning:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 from scipy import special
 
-from rocopt.roc import checks
+from rocopt.arguments import probability, whole_number
 from rocopt.roc.results import Interval, OperatingPoint
 
 
@@ -16,10 +16,10 @@ def normal_quantile(level: float) -> float:
 
 def rate_interval(k: int, n: int, level: float = 0.95) -> Interval:
     """The exact (Clopper-Pearson) two-sided interval for a rate, from k events in n trials."""
-    k, n = checks.count(k, "k"), checks.count(n, "n", least=1)
+    k, n = whole_number("k", k, 0), whole_number("n", n, 1)
     if k > n:
         raise ValueError(f"k counts events in n trials, so it cannot exceed n: got {k} of {n}.")
-    tail = (1 - checks.probability(level, "level")) / 2
+    tail = (1 - probability("level", level)) / 2
     low = special.betaincinv(k, n - k + 1, tail) if k > 0 else 0.0
     high = special.betainccinv(k + 1, n - k, tail) if k < n else 1.0
     return float(low), float(high)
@@ -61,8 +61,8 @@ def datasets_for_guarantee(pfa: float, confidence: float = 0.95, *, false_alarms
     `false_alarms` of them lie above the threshold. Allowing more takes more datasets, and gives
     a threshold that is less cautious.
     """
-    pfa, confidence = checks.probability(pfa, "pfa"), checks.probability(confidence, "confidence")
-    rank = checks.count(false_alarms, "false_alarms") + 1
+    pfa, confidence = probability("pfa", pfa), probability("confidence", confidence)
+    rank = whole_number("false_alarms", false_alarms, 0) + 1
     sizes = range(rank, 2**62)
     index = bisect_left(
         sizes, True, key=lambda n: violation_probability(rank, n, pfa) <= 1 - confidence
@@ -77,7 +77,7 @@ def datasets_for_precision(pilot: OperatingPoint, datasets: int, half_width: flo
 
     The width falls as the square root of the size, when both sides grow by the same factor.
     """
-    datasets = checks.count(datasets, "datasets", least=1)
+    datasets = whole_number("datasets", datasets, 1)
     low, high = pilot.pd_interval
-    factor = (high - low) / (2 * checks.probability(half_width, "half_width"))
+    factor = (high - low) / (2 * probability("half_width", half_width))
     return math.ceil(datasets * factor**2)

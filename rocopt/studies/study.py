@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.arguments import positive, probability
+from rocopt.arguments import evidence_bounds, positive, probability
 from rocopt.detectors import PLR, BayesFactor, Detector
 from rocopt.detectors.base import Calibration, check_detector, plan_for
+from rocopt.display import estimate, html_table
 from rocopt.inference.sampling import offered_plan
 from rocopt.inference.status import Status
 from rocopt.roc import Comparison, Family, OperatingPoint, Roc, TooFewDatasets, rate_interval
-from rocopt.roc.display import estimate, html_table
 from rocopt.studies.collect import Task
 from rocopt.studies.design import Design, Records, same_score
 from rocopt.studies.diagnostics import Diagnostics
@@ -165,12 +165,7 @@ class Study:
         self, low: float = 0.1, high: float | None = None, *, level: float = 0.95
     ) -> EvidenceRates:
         """How often BF01 falls below `low`, above `high` (by default 1/`low`), or between."""
-        low = positive("low", low)
-        high = 1 / low if high is None else positive("high", high)
-        if low > high:
-            raise ValueError(
-                f"low must not exceed high: they bound BF01. Got {low:g} and {high:g}."
-            )
+        low, high = evidence_bounds(low, 1 / positive("low", low) if high is None else high)
         upper, lower = -math.log(low), -math.log(high)
         tests = lambda s: s < lower, lambda s: (s >= lower) & (s <= upper), lambda s: s > upper
         h0, h1 = zip(*(self._shares(BayesFactor(), test, level) for test in tests), strict=True)

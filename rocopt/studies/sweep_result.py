@@ -8,8 +8,8 @@ from scipy.special import ndtri
 
 from rocopt.arguments import probability
 from rocopt.detectors import Detector
+from rocopt.display import estimate, html_table
 from rocopt.roc import OperatingPoint
-from rocopt.roc.display import estimate, html_table
 from rocopt.studies.study import Study, pd_text
 
 

@@ -64,6 +64,8 @@ def test_columns_and_arrays_go_by_name(tmp_path):
     np.savez(tmp_path / "a.npz", n=[3, 4], t=[0.5, 1.5])
     for found in (
         read(tmp_path, "N,T,note\n3,0.5,ok\n4,1.5,", expected),
+        read(tmp_path, "# t n\n0.5 3\n1.5 4", expected),
+        read(tmp_path, "t;n\ns;counts\n0,5;3\n1,5;4", expected),
         read_arrays(tmp_path / "a.npz"),
     ):
         assert {k: v.tolist() for k, v in found.items()} == {"t": [0.5, 1.5], "n": [3, 4]}

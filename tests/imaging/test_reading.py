@@ -87,6 +87,8 @@ def test_wrapped_angles_are_unwrapped_and_columns_flattened():
         '"Frame","PA (deg)"\n0,"-14.25"\n1,"3.5"\n2,"67"',
         "frame;angle\n0;-14,25\n1;3,5\n2;67\n;\n",
         "frame,note,angle\n0,,-14.25\n1,cloud,3.5\n2,,67",
+        "file,filter,angle\n,,deg\na.fits,L,-14.25\nb.fits,L,3.5\nc.fits,L,67",
+        "frame;angle\n0;-14,250\n1;3,500\n2;67,000",
         "date\tangle\n2013-01-31\t-14.25\n2013-01-31\t3.5\n2013-01-31\t67",
     ],
 )
@@ -102,9 +104,11 @@ def test_angle_text_reads_as_people_save_it(tmp_path, text):
         ("frame,angle\n0,\n1,\n2,", "which of the 1 column"),
         ("-14,25\n3,5\n67,0", "decimal points"),
         ("-14.25\n3.5 4\n67", "line 2"),
+        ("note angle mjd\na -14.25 1\n3.5 2\nb 67 3", "line 3"),
+        ("Angles of the night\n0 -14.25\n1 3.5\n2 67", "which of the 2 column"),
         ("-14.25\nn/a\n67", "line 2"),
         ("-14.25\nnan\n67", "frame 1"),
-        ("angles\n", "no numbers"),
+        ("angles\n", "no rows of numbers"),
     ],
 )
 def test_doubtful_angle_text_is_refused(tmp_path, text, message):
