@@ -1,7 +1,60 @@
-"""Results as HTML tables, which a notebook shows in place of their text."""
+"""Results as tables, which read well in a terminal and in a notebook."""
 
 import html
+import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Record = dict[str, Any]
+LINE = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """Results twice over: `records` at full precision, and `rows` as text under `header`.
+
+    An empty row is a gap between groups. A row shorter than the header ends in a remark, which
+    spans the remaining columns.
+    """
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    records: Sequence[Record] = ()
+    notes: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        rows = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
+        measured = [row if len(row) == len(self.header) else row[:-1] for row in rows]
+        widths = [
+            max(len(row[i]) for row in measured if len(row) > i) for i in range(len(self.header))
+        ]
+        rows.insert(1, ["-" * width for width in widths])
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        notes = [textwrap.fill(printable(note), LINE) for note in self.notes]
+        return "\n".join([printable(self.title), "", *lines, *[""] * bool(notes), *notes])
+
+    def _repr_html_(self) -> str:
+        return html_table(self.title, self.header, self.rows, self.notes)
+
+
+class Tabular:
+    """A result that shows as its `_table`."""
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table()._repr_html_()
+
+
+def printable(text: str) -> str:
+    """One line, with nothing that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def html_table(

@@ -150,7 +150,8 @@ def stored_detector(text: str, detectors: Sequence[Detector]) -> Detector:
     wanted = parse_detector(text)
     if isinstance(wanted, Statistic):  # it may stand for a function in the user's file
         twins = [d for d in detectors if isinstance(d, Statistic) and d.label == wanted.label]
-        wanted = twins[0]._with(above=wanted.above) if twins else wanted
+        if twins:
+            wanted = twins[0].scorer if wanted.above is None else twins[0].at(wanted.above)
     members = set(wanted.scorer.members())
     if not any(members <= set(detector.scorer.members()) for detector in detectors):
         raise ValueError(f"{text} is not among the study's detectors. Add it to them.")

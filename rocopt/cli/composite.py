@@ -16,9 +16,9 @@ from rocopt.cli.analyses import Result, panels
 from rocopt.cli.building import Builder, naming
 from rocopt.cli.study_file import Analysis, Grid, StudyFile, known_keys
 from rocopt.detectors import BayesRule, Costs, Detector
+from rocopt.display import printable
 from rocopt.files import write_json
 from rocopt.models import BaseModel
-from rocopt.report.tables import printable
 from rocopt.studies.envelope import PowerEnvelope, power_envelope
 from rocopt.studies.least_favourable import LeastFavourable, least_favourable
 from rocopt.studies.study import Study

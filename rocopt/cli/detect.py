@@ -16,10 +16,10 @@ from rocopt.cli.data import read_arrays
 from rocopt.cli.study_file import StudyFile
 from rocopt.detectors import Detector, Statistic, load_detector
 from rocopt.detectors.detection import Detection
+from rocopt.display import printable
 from rocopt.files import write_json
 from rocopt.kernels import tracing
 from rocopt.models import BaseModel
-from rocopt.report.tables import printable
 
 OUTPUTS = "detection.json", "detection.png"
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from rocopt.cli.analyses import FIGURES, TABLES
 from rocopt.cli.study_file import Analysis, checked
+from rocopt.files import as_json
 from rocopt.report.exports import counts
 from rocopt.studies.store import MANIFEST
 
@@ -83,6 +84,6 @@ def read_request(folder: Path) -> tuple[str | None, Analysis]:
 def write_request(folder: Path, digest: str | None, analysis: Analysis) -> None:
     """Leave what `rocopt report` needs to give the same tables."""
     content = {"study_file": digest, "analysis": analysis.model_dump(exclude_defaults=True)}
-    text, path = json.dumps(content, indent=1) + "\n", folder / REQUEST
-    if not path.exists() or path.read_bytes() != text.encode():
-        path.write_bytes(text.encode())
+    text, path = f"{as_json(content)}\n".encode(), folder / REQUEST
+    if not path.exists() or path.read_bytes() != text:
+        path.write_bytes(text)

@@ -1,7 +1,6 @@
 """`rocopt image`: from a FITS cube to maps, candidates and a contrast curve."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,10 +46,8 @@ def image(
     seed: Annotated[int, Option(help="Fixes everything random.")] = 0,
 ) -> None:
     """Search a sequence of rotating frames for planets."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from rocopt import imaging
+    from rocopt.cli.progress import showing
     from rocopt.imaging.contrast import checked_settings
     from rocopt.imaging.injection import NoPositions
     from rocopt.imaging.writing import refuse_to_replace
@@ -60,16 +57,7 @@ def image(
     out = folder_path(out, "--out")
     if read_manifest(out) is None:
         refuse_to_replace(out / name for name in _EXTRA_FILES)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    bar = Progress(*columns, console=Console(stderr=True))
-    task = bar.add_task("Positions")
-    with ExitStack() as stack:
-
-        def report(done: int, total: int) -> None:
-            bar.update(task, completed=done, total=total)
-            if not bar.live.is_started:  # only now, so that a refusal stands alone
-                stack.enter_context(bar)
-
+    with showing("positions", out) as report:
         found = imaging.search(
             cube,
             angles,

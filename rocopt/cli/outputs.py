@@ -9,9 +9,9 @@ from typing import Any
 from rocopt import report
 from rocopt.cli.analyses import FIGURES, TABLES, Result
 from rocopt.cli.study_file import Analysis
+from rocopt.display import printable
 from rocopt.report.exports import counts
 from rocopt.report.points import default_pfas
-from rocopt.report.tables import printable
 from rocopt.roc import TooFewDatasets
 from rocopt.studies.study import Study
 

@@ -1,15 +1,11 @@
 """`rocopt study` and `rocopt report`."""
 
 import copy
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 import rocopt
 from rocopt.cli import folders
@@ -18,6 +14,7 @@ from rocopt.cli.building import Builder, naming, split
 from rocopt.cli.composite import Extras
 from rocopt.cli.kinds import EXOPLANET_SIGNAL
 from rocopt.cli.outputs import publish
+from rocopt.cli.progress import showing
 from rocopt.cli.study_file import Analysis, StudyFile, checked
 from rocopt.detectors import BayesFactor, Detector
 from rocopt.models import BaseModel, Exoplanet
@@ -61,13 +58,11 @@ def run(file: StudyFile) -> None:
         if file.scheduler is not None:
             settings["executor"] = stack.enter_context(cluster.connect(file.scheduler))
         result, folder = _run_saved(partial(job, datasets=datasets, **settings), file, analysis)
-    if folders.holds_more(folder, result):
-        publish(result, analysis, None)
-        extras.publish(result, analysis, None)
+    kept = folders.holds_more(folder, result)
+    for writer in publish, extras.publish:
+        writer(result, analysis, None if kept else folder)
+    if kept:
         print(f"\nThe files in {folder} are from more datasets than this, so they were kept.")
-    else:
-        publish(result, analysis, folder)
-        extras.publish(result, analysis, folder)
 
 
 def report_saved(folder: Path, pfas: list[float] | None, out: Path | None) -> None:
@@ -138,9 +133,8 @@ def _run_saved(job: Callable[..., Any], file: StudyFile, analysis: Analysis) -> 
     """The job's result, and the folder that took it: the one given, or else the first that fits."""
 
     def run_in(folder: Path) -> tuple[Any, Path]:
-        with _progress(
-            folder, partial(folders.write_request, folder, file.digest, analysis)
-        ) as show:
+        claim = partial(folders.write_request, folder, file.digest, analysis)
+        with showing("datasets", folder, claim) as show:
             return job(out=folder, progress=show), folder
 
     *earlier, last = [Path(file.out).expanduser()] if file.out else folders.defaults(file.digest)
@@ -148,30 +142,3 @@ def _run_saved(job: Callable[..., Any], file: StudyFile, analysis: Analysis) -> 
         with suppress(OtherRun):  # as when the model's code has changed
             return run_in(folder)
     return run_in(last)
-
-
-@contextmanager
-def _progress(folder: Path, claim: Callable[[], None]) -> Iterator[Callable[[int, int], None]]:
-    """A function that shows progress. Its first call means that `folder` has accepted the run."""
-    console = Console(stderr=True)
-    columns = "Datasets", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    tenths = 0
-
-    def show(done: int, total: int) -> None:
-        nonlocal tenths
-        if not bar.tasks:
-            claim()
-            saved = f"{done:,} of {total:,} datasets are already saved"
-            print(
-                f"Resuming in {folder}: {saved}." if done else f"Saving in {folder}.",
-                file=sys.stderr,
-            )
-            bar.add_task("", total=total, completed=done)
-        elif not console.is_terminal and 10 * done // total > tenths:  # a log gets a few lines
-            print(f"{done:,} of {total:,} datasets", file=sys.stderr)
-        tenths = 10 * done // total
-        bar.update(bar.task_ids[0], completed=done)
-
-    with bar:
-        yield show

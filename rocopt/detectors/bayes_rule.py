@@ -15,12 +15,12 @@ from rocopt.detectors.bayesian import BayesFactor, require_proper
 from rocopt.kernels import Node, kernel, once, to_host
 from rocopt.models import BaseModel
 from rocopt.models.base import own, scalar
-from rocopt.models.space import Space
+from rocopt.models.lanes import lanes_first
+from rocopt.models.space import SURVEY_DRAWS, prior_draws
 
 Cost = float | Callable[[Any], Any]
 # Under each hypothesis, the names of the right decision's cost and of the error's.
 _NAMES = ("c00", "c10"), ("c11", "c01")
-_CHECKED_DRAWS = 1024
 
 
 class _Pair(Node):
@@ -37,12 +37,6 @@ def _evaluate(pair: _Pair, params: Any, rows: Array) -> tuple[Array, ...]:
         return tuple(scalar(c(theta) if callable(c) else c, "A cost") for c in pair.costs)
 
     return jax.vmap(one)(params, rows)
-
-
-@kernel
-def _prior_draws(space: Space) -> Any:
-    keys = jax.random.split(jax.random.key(0), _CHECKED_DRAWS)
-    return jax.vmap(lambda key: space.draw(key)[0])(keys)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -170,7 +164,7 @@ class BayesRule(Detector):
     def requires(self, model: BaseModel) -> dict[str, Any]:
         require_proper(model)
         for h in self._weighed:
-            if not self.costs.at(h, _prior_draws(model.spaces[h]), _CHECKED_DRAWS)[1].any():
+            if not self.costs.at(h, prior_draws(model.spaces[h])[0], SURVEY_DRAWS)[1].any():
                 raise ValueError(_rewarded(h))
         return {"powers": (0.0,), "samples": True}
 
@@ -183,9 +177,7 @@ class BayesRule(Detector):
     def _mean_stake(self, seen: Analysed, h: int) -> np.ndarray:
         assert seen.posterior.samples is not None
         if (samples := seen.posterior.samples[h]) is None:
-            space = seen.model.spaces[h]
-            point = jax.tree.map(lambda x: x[None], space.prior.pack(space.fixed))
-            return self.costs.at(h, point, 1)[1]
+            return self.costs.at(h, lanes_first(seen.model.spaces[h].point(1)), 1)[1]
         params, weights = samples
         flat = jax.tree.map(lambda x: x.reshape(weights.size, *x.shape[2:]), params)
         stakes = self.costs.at(h, flat, weights.size, weights.ravel() > 0)[1]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.special import logsumexp
@@ -18,6 +17,7 @@ from rocopt.inference.posterior import Plan, Posterior
 from rocopt.inference.target import summarise
 from rocopt.kernels import kernel, to_host
 from rocopt.models import BaseModel
+from rocopt.models.lanes import repeated
 from rocopt.models.space import Space, like
 
 MAX_GRID = 512
@@ -28,19 +28,19 @@ def grid_points(grid: Any, argument: str) -> list[Any]:
     """Plain points, from a list of parameter values or a dict of lists to combine."""
     if isinstance(grid, Mapping):
         axes = [v if isinstance(v, list | tuple) or np.ndim(v) else [v] for v in grid.values()]
-        grid = itertools.islice(itertools.product(*axes), MAX_GRID + 1), list(grid)
-        grid = [dict(zip(grid[1], values, strict=True)) for values in grid[0]]
+        combinations = itertools.islice(itertools.product(*axes), MAX_GRID + 1)
+        grid = [dict(zip(grid, values, strict=True)) for values in combinations]
     if not isinstance(grid, list | tuple | range) and not np.ndim(grid):
         raise TypeError(f"{argument} must be a list of parameter values, got {grid!r}.")
     if not 1 <= len(grid) <= MAX_GRID:
         raise ValueError(f"{argument} must have 1 to {MAX_GRID} points.")
-    return [plain(point, argument) for point in grid]
+    return [_plain_point(point, argument) for point in grid]
 
 
-def plain(point: Any, argument: str) -> Any:
+def _plain_point(point: Any, argument: str) -> Any:
     """Parameter values as floats, lists and dicts."""
     if isinstance(point, Mapping):
-        return {name: plain(value, argument) for name, value in point.items()}
+        return {name: _plain_point(value, argument) for name, value in point.items()}
     if np.asarray(point).dtype.kind not in "fiu":
         raise TypeError(f"{argument} must hold real numbers, got {point!r}.")
     return np.asarray(point, float).tolist()
@@ -67,8 +67,7 @@ def stacked(space: Space, points: list[Any] | None, argument: str) -> Any:
 @kernel
 def _at_points(model: BaseModel, summaries: Any, points: Any, lanes: Array, *, h: int) -> Array:
     def one(point: Any) -> Array:
-        params = jax.tree.map(lambda x: jnp.repeat(x[..., None], len(lanes), -1), point)
-        return model.log_densities(h, summaries, params)
+        return model.log_densities(h, summaries, repeated(point, len(lanes)))
 
     return jax.lax.map(one, points) if jax.tree.leaves(points) else one(points)[None]
 
@@ -108,7 +107,7 @@ class ConditionalLR(RatioTest):
     ) -> None:
         super().__init__(zeta, log_zeta=log_zeta)
         given = zip((null_signal, signal), ARGUMENTS, strict=True)
-        points = [None if value is None else plain(value, name) for value, name in given]
+        points = [None if value is None else _plain_point(value, name) for value, name in given]
         sides = [None if point is None else [[point], [1.0]] for point in points]
         label = " against ".join(worded(point) for point in points[::-1] if point is not None)
         vars(self).update(

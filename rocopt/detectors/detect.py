@@ -11,7 +11,7 @@ from rocopt.arguments import positive, seed_number, whole_number
 from rocopt.detectors.base import Analysed, Detector, check_detector, plan_for
 from rocopt.detectors.bayesian import FBF, PLR
 from rocopt.detectors.detection import Detection
-from rocopt.detectors.ratios import GLRT, Clairvoyant
+from rocopt.detectors.ratios import GLRT, ONLY_IN_STUDIES, Clairvoyant
 from rocopt.inference.batches import batch_width
 from rocopt.inference.data import as_arrays, as_datasets, take
 from rocopt.inference.given_draws import given_chains
@@ -70,7 +70,9 @@ def detect(
         length, wanted_ess = max(length, MIN_DRAWS), 0
     else:
         length = _CHAIN_LENGTH
-    copies, plan = _prepare(model, xs, 1, chains, seed, detector, length, sampler, evaluations)
+    offer = offered_plan(check_model(model), length, sampler, evaluations)
+    plan = _plan(model, [PLR(), FBF(), GLRT(), *_scorer(detector)], offer, chains)
+    copies = _copies(model, xs, 1, plan, seed, None)
     given = None if posterior is None else given_chains(model, take(xs, [0]), posterior)
     plan = plan if given is None else replace(plan, draws=0)
 
@@ -105,46 +107,40 @@ def detect_many(
     xs, count = as_datasets(xs)
     chains = whole_number("chains", chains, 1, MAX_CHAINS)
     length = math.ceil(whole_number("draws", draws, 0, MAX_DRAWS) / chains)
-    copies, plan = _prepare(
-        model, xs, count, chains, seed, detector, length, sampler, evaluations, glrt, batch_size
-    )
+    offer = offered_plan(check_model(model), length, sampler, evaluations)
+    plan = _plan(model, [PLR(), FBF(), *[GLRT()] * bool(glrt), *_scorer(detector)], offer, chains)
+    copies = _copies(model, xs, count, plan, seed, batch_size)
     found = copies.pool(copies.analyse(plan))
     warn_of_failures(found.status)
     seen = Analysed(model, take(xs, np.arange(count)), plan, found)
     return Detection(seen, copies, chains, detector, False)
 
 
-def _prepare(
-    model: BaseModel,
-    xs: Any,
-    count: int,
-    chains: int,
-    seed: int,
-    detector: Detector | None,
-    draws: int,
-    sampler: str,
-    evaluations: int | None,
-    glrt: bool = True,
-    batch_size: int | None = None,
-) -> tuple[Copies, Plan]:
-    model, seed = check_model(model), seed_number(seed)
-    detectors: list[Detector] = [PLR(), FBF(), GLRT()] if glrt else [PLR(), FBF()]
-    if detector is not None:
-        if isinstance(detector, Clairvoyant):
-            raise ValueError("Clairvoyant() needs the true signal, which only a study knows.")
-        if check_detector(detector).threshold is None:
-            raise ValueError(
-                f"detector={detector!r} has parameters left open. Give them all, or tune it with "
-                "study.operating_point(detector, pfa).detector."
-            )
-        detectors.append(detector.scorer)
-    offer = replace(
-        offered_plan(model, draws, sampler, evaluations), keep_params=True, pooled=chains
-    )
-    plan = plan_for(model, detectors, offer)
-    check_memory(model, count * chains, plan.draws + plan.evaluations, True)
-    width = batch_width(model, take(xs, 0), plan, batch_size, count * chains)
-    return Copies(model, xs, count, chains, width, seed), plan
+def _scorer(detector: Detector | None) -> list[Detector]:
+    """The score that a user's detector decides by, if there is one."""
+    if detector is None:
+        return []
+    if isinstance(detector, Clairvoyant):
+        raise ValueError(ONLY_IN_STUDIES)
+    if check_detector(detector).threshold is None:
+        raise ValueError(
+            f"detector={detector!r} has parameters left open. Give them all, or tune it with "
+            "study.operating_point(detector, pfa).detector."
+        )
+    return [detector.scorer]
+
+
+def _plan(model: BaseModel, detectors: list[Detector], offer: Plan, chains: int) -> Plan:
+    return plan_for(model, detectors, replace(offer, keep_params=True, pooled=chains))
+
+
+def _copies(
+    model: BaseModel, xs: Any, count: int, plan: Plan, seed: int, batch_size: int | None
+) -> Copies:
+    seed, lanes = seed_number(seed), count * plan.pooled
+    check_memory(model, lanes, plan.draws + plan.evaluations, True)
+    width = batch_width(model, take(xs, 0), plan, batch_size, lanes)
+    return Copies(model, xs, count, plan.pooled, width, seed)
 
 
 def _until(copies: Copies, plan: Plan, wanted_ess: float) -> tuple[Posterior, int]:

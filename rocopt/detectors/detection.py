@@ -12,7 +12,7 @@ from scipy.special import expit
 from rocopt.arguments import evidence_bounds, positive, probability, real_number
 from rocopt.detectors.base import Analysed, Detector, log_of
 from rocopt.detectors.bayesian import MAX_POWER, require_proper
-from rocopt.detectors.detection_views import arviz_tree, summary_rows
+from rocopt.detectors.detection_views import arviz_tree, first_rows, summary_rows
 from rocopt.detectors.estimates import Estimates
 from rocopt.display import html_table
 from rocopt.inference.any_power import log_evidence
@@ -174,7 +174,10 @@ class Detection:
         return self._out((expit(log_odds), expit(-log_odds)))
 
     def decision(self, low: float = 1.0, high: float | None = None) -> Any:
-        """ "H1" if BF01 < `low`; "H0" if BF01 ≥ `high`, by default `low`; else "no decision"."""
+        """The word "H1" if BF01 < `low`; "H0" if BF01 ≥ `high`; else "no decision".
+
+        By default `high` is `low`.
+        """
         low, high = evidence_bounds(low, low if high is None else high)
         log_bf = np.atleast_1d(self.log_bf01)
         tests = [log_bf < math.log(low), log_bf >= math.log(high)]
@@ -271,9 +274,9 @@ class Detection:
             return f"Detection({counts}) {explain(status)}".strip()
         return "\n".join(f"{label:<22}{text}" for label, text in self.summary().items())
 
-    def _repr_html_(self) -> str | None:
+    def _repr_html_(self) -> str:
         if not self._single:
-            return None
+            return html_table(repr(self), *first_rows(self, not self._seen.model.improper))
         return html_table("A negative log favours H1", (), self.summary().items())
 
     def summary(self) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A `Detection` as text, and its draws in ArviZ's layout."""
 
 import math
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from rocopt.inference.status import Status
 
 if TYPE_CHECKING:
     from rocopt.detectors.detection import Detection
+
+_SHOWN = 10
 
 
 def summary_rows(found: "Detection", proper: bool, estimates: dict[str, str]) -> dict[str, str]:
@@ -34,6 +37,22 @@ def summary_rows(found: "Detection", proper: bool, estimates: dict[str, str]) ->
         f"R-hat {found.rhat:.3f}; {found.divergences:,} divergences"
     )
     return rows
+
+
+def first_rows(found: "Detection", proper: bool) -> tuple[list[str], list[list[str]]]:
+    """A header, and the main results for each of the first few of many datasets."""
+    columns = {"log BF01": found.log_bf01} if proper else {}
+    columns["PLR(1)"] = found.plr()
+    with suppress(ValueError):  # glrt=False
+        columns["log GLRT01"] = found.log_glrt01
+    if found.detector is not None:
+        columns["Detected"] = found.detected
+    count = len(found.status)
+    rows = [
+        [str(i), *(f"{column[i]:.4g}" for column in columns.values())]
+        for i in range(min(count, _SHOWN))
+    ]
+    return ["Dataset", *columns], rows + [[f"{count - _SHOWN:,} more"]] * (count > _SHOWN)
 
 
 def arviz_tree(named: dict[str, np.ndarray], chains: int, single: bool) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rocopt.detectors.lr_distribution import weighted_quantiles
 from rocopt.inference.posterior import Posterior
-from rocopt.models.space import Space
+from rocopt.models.space import Space, entries
 
 _SHOWN = 12
 
@@ -79,10 +79,9 @@ class Estimates:
         parts = self.mean, self.sd, self.quantile(0.025), self.quantile(0.975)
         named, rows = [self.space.prior.unpack(part) for part in parts], {}
         for site in self.space.sites:
-            for index in np.ndindex(site.shape):
+            for label, index in entries(site.name, site.shape).items():
                 mean, sd, low, high = (part[site.name][0][index] for part in named)
                 digits = int(np.clip(np.log10(abs(mean) / sd + 1) + 3, 3, 15)) if sd > 0 else 6
-                label = site.name + (str(list(index)) if index else "")
                 rows[label] = (
                     f"{mean:.{digits}g} ± {sd:.2g} (95%: {low:.{digits}g} to {high:.{digits}g})"
                 )

@@ -10,6 +10,8 @@ from rocopt.detectors.base import Analysed, Detector, log_of
 from rocopt.detectors.statistic import model_scores, require_statistic
 from rocopt.models import BaseModel
 
+ONLY_IN_STUDIES = "Clairvoyant() needs the true signal, which only a study knows."
+
 
 def exp(log_value: float | None) -> float | None:
     """A threshold on the plain scale, where it may be 0 or infinite."""
@@ -92,5 +94,5 @@ class Clairvoyant(RatioTest):
 
     def scores(self, seen: Analysed) -> np.ndarray:
         if seen.clairvoyant is None:
-            raise ValueError("Clairvoyant() needs the true signal, which only a study knows.")
+            raise ValueError(ONLY_IN_STUDIES)
         return -seen.clairvoyant()[:, None]

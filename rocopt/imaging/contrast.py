@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
 from rocopt.arguments import one_of, positive, probability
+from rocopt.display import Table, Tabular
 from rocopt.imaging.injection import trial_rings
 from rocopt.imaging.maps import Search
 from rocopt.imaging.reduction import Products
@@ -20,7 +21,7 @@ FEWEST_POSITIONS = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ContrastCurve:
+class ContrastCurve(Tabular):
     """At each separation, a share `completeness` of sources of `flux` has S/N above `threshold`.
 
     Both rest on `positions` independent positions, and are NaN where those are too few.
@@ -55,16 +56,16 @@ class ContrastCurve:
         rows = zip(*(getattr(self, name) for name in columns), strict=True)
         write_table(Path(path), [*columns, *settings], ([*row, *settings.values()] for row in rows))
 
-    def __repr__(self) -> str:
-        lines = [self.label, "separation  independent positions  S/N threshold       flux"]
-        rows = zip(self.separation, self.positions, self.threshold, self.flux, strict=True)
-        lines += ["{:10.1f} {:22d} {:14.2f} {:10.4g}".format(*row) for row in rows]
-        lines.append("Thresholds extrapolate from these positions, taking their S/N as Gaussian.")
+    def _table(self) -> Table:
+        rings = zip(self.separation, self.positions, self.threshold, self.flux, strict=True)
+        rows = [list(map(format, ring, (".1f", "d", ".2f", ".4g"))) for ring in rings]
+        notes = ["Thresholds extrapolate from these positions, taking their S/N as Gaussian."]
         if self.subtracted:
-            lines.append(f"Strong candidates taken as real, and subtracted: {self.subtracted}.")
+            notes.append(f"Strong candidates taken as real, and subtracted: {self.subtracted}.")
         if np.isnan(self.flux).any():
-            lines.append("nan: too few positions for this completeness.")
-        return "\n".join(lines)
+            notes.append("nan: too few positions for this completeness.")
+        header = "separation", "independent positions", "S/N threshold", "flux"
+        return Table(self.label, header, rows, notes=notes)
 
 
 @one_blas_thread
@@ -92,10 +93,8 @@ def contrast_curve(
     rings = trial_rings(found, separations)
     local_pfa = pfa / found.covered.sum() if per == "field" else pfa
     threshold, flux = np.array([_ring(found, x, y, local_pfa, completeness) for _, x, y in rings]).T
-    separation, positions = (
-        np.array([r for r, _, _ in rings]),
-        np.array([x.size for _, x, _ in rings]),
-    )
+    separation = np.array([radius for radius, _, _ in rings])
+    positions = np.array([x.size for _, x, _ in rings])
     settings = pfa, per, completeness, star_flux
     return ContrastCurve(separation, flux, threshold, positions, *settings, len(found.subtracted))
 

@@ -10,7 +10,7 @@ from rocopt.imaging.calibration import Widening
 from rocopt.imaging.noise import NoisePrior, StationaryNoise, Whitener
 from rocopt.imaging.observation import Observation, pair
 from rocopt.imaging.patches import Cells, Patch
-from rocopt.imaging.reduction import Products
+from rocopt.imaging.reduction import Products, by_flux
 from rocopt.models import Exoplanet
 from rocopt.models.gram import GramModel
 
@@ -67,14 +67,13 @@ class Field:
         if patch is None:
             raise ValueError(f"A source at ({x:g}, {y:g}) misses the usable pixels, or is still.")
         reduction = self.products(patch, x, y).reduce()
-        shape = (len(self.observation.angles), len(self.spectra), -1)
         model = Exoplanet(
-            patch.profiles.swapaxes(0, 1).reshape(shape),
+            by_flux(patch.profiles, self.spectra),
             prior=self._prior(reduction.noise),
             scale=reduction.scale * self.whitener(patch, x, y).matrix(),
             kappa=0.0,
         )
-        return model, patch.data.swapaxes(0, 1).reshape(shape)
+        return model, by_flux(patch.data, self.spectra)
 
     def whitener(self, patch: Patch, x: float, y: float) -> Whitener:
         """The factors of Ψ for the patch of a position."""

@@ -12,6 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from rocopt.arguments import positive, seed_number
+from rocopt.display import Table, Tabular
 from rocopt.imaging.candidates import MAX_STRONG, Candidate, Source, find_candidates
 from rocopt.imaging.field import Field
 from rocopt.imaging.noise import StationaryNoise
@@ -27,7 +28,7 @@ SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Search(Scores):
+class Search(Scores, Tabular):
     """Maps indexed [y, x] for rotation angle 0, and the candidates in them, strongest first."""
 
     candidates: tuple[Candidate, ...]
@@ -45,30 +46,32 @@ class Search(Scores):
         """Write candidates.csv, and each map as FITS."""
         write_search(self, folder, overwrite)
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
+        title = f"Candidates with BF < {self.scorer.zeta:g}: {len(self.candidates)}."
+        title += f" The strongest {SHOWN}:" * (len(self.candidates) > SHOWN)
+        forms = {"x": ".2f", "y": ".2f", "separation": ".2f", "theta": ".1f"}
+        forms |= {"log_bf01": ".1f", "plr": ".3f", "snr": ".1f", "flux": ".4g", "flux_sd": ".3g"}
+        rows = [
+            [format(getattr(candidate, name), form) for name, form in forms.items()]
+            for candidate in self.candidates[:SHOWN]
+        ]
+        return Table(title, list(forms), rows, notes=self._notes())
+
+    def _notes(self) -> list[str]:
         inner, outer = self.radii
         skipped = _ring(self.field.observation, self.radii).sum() - self.covered.sum()
-        lines = [
-            str(self.field.observation),
+        notes = [
+            *str(self.field.observation).splitlines(),
             f"Searched {self.covered.sum():,} positions, {inner:g} to {outer:g} px from the star."
             + (f" {skipped:,} more lie mostly on missing pixels." if skipped else "")
             + (f" The fit failed at {self.failed.sum():,}." if self.failed.any() else ""),
-            f"Candidates with BF < {self.scorer.zeta:g}: {len(self.candidates)}."
-            + (f" The strongest {SHOWN}:" if len(self.candidates) > SHOWN else ""),
-        ]
-        if self.candidates:
-            lines.append("      x       y  separation   theta   log BF01    PLR     S/N  flux")
-        lines += [
-            f"{c.x:7.2f} {c.y:7.2f} {c.separation:11.2f} {c.theta:7.1f} {c.log_bf01:10.1f} "
-            f"{c.plr:6.3f} {c.snr:7.1f}  {c.flux:.4g} ± {c.flux_sd:.3g}"
-            for c in self.candidates[:SHOWN]
         ]
         if len(self.subtracted) == MAX_STRONG:
-            lines.append(
+            notes.append(
                 f"Only {MAX_STRONG} strong sources were subtracted; others may be listed with "
                 "their side lobes. Check the centre and the angles, or search narrower radii."
             )
-        return "\n".join(lines)
+        return notes
 
 
 @one_blas_thread

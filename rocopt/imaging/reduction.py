@@ -8,6 +8,7 @@ from scipy import linalg
 
 from rocopt.imaging.noise import Whitener, best_scale
 from rocopt.imaging.patches import Patch
+from rocopt.models.exoplanet import white_noise_score
 
 _helmert = cache(linalg.helmert)
 
@@ -85,12 +86,13 @@ class Products:
 
 def log_glrt2(patch: Patch, spectra: np.ndarray) -> float:
     """The likelihood ratio of H0 to the least-squares source, were the core's noise white."""
-    data, profiles = patch.data[..., patch.core], patch.profiles[..., patch.core]
-    profiles = profiles - profiles.mean(axis=1, keepdims=True)
-    overlap = spectra @ np.einsum("lkm,lkm->l", profiles, data)
-    energy = spectra @ np.einsum("lkm,lkm->l", profiles, profiles)
-    explained = (overlap**2 / energy).sum() / (data**2).sum()
-    return data.size / 2 * np.log1p(-explained)
+    core = (by_flux(x[..., patch.core], spectra) for x in (patch.data, patch.profiles))
+    return -white_noise_score(*core, xp=np)  # type: ignore[misc]
+
+
+def by_flux(cells: np.ndarray, spectra: np.ndarray) -> np.ndarray:
+    """(channels, frames, cells) as the model's (frames, fluxes, cells that each flux lights)."""
+    return cells.swapaxes(0, 1).reshape(cells.shape[1], len(spectra), -1)
 
 
 def _scatter(blocks: np.ndarray, flux: np.ndarray) -> np.ndarray:

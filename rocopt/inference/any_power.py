@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from rocopt.inference.evidence import SCRAMBLES, Evidence
-from rocopt.inference.guided import side_of
+from rocopt.inference.guided import side_class
 from rocopt.inference.pooling import Copies
 from rocopt.inference.posterior import Plan
 from rocopt.inference.side import EFFORTS
@@ -32,7 +32,7 @@ def log_evidence(copies: Copies, plan: Plan, h: int, b: float) -> tuple[np.ndarr
         if diverges.all():
             shape = width, SCRAMBLES
             return Evidence(np.zeros((*shape, len(zeros) + 1)), np.zeros(shape)), diverges
-        side = side_of(model, summaries, streams, ~diverges, h, EFFORTS[0], b)
+        side = side_class(model, b)(model, summaries, streams, ~diverges, h, EFFORTS[0], b)
         with np.errstate(all="ignore"):
             evidence = side.integrate(plan.evaluations, zeros, plan.pooled)[0]
         return evidence, diverges | (side.status == Status.IMPROPER)

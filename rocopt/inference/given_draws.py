@@ -72,10 +72,8 @@ def _log_lr(model: BaseModel, summaries: Any, params: Any) -> tuple[Array, ...]:
 
     def one(params1: Any) -> tuple[Array, Array]:
         value1 = model.log_densities(1, summaries, params1)
-        fixed = jax.tree.map(lambda x: jnp.repeat(x[..., None], len(value1), -1), null.fixed)
-        value0 = model.log_densities(
-            0, summaries, model.null_params(params1, null.prior.pack(fixed))
-        )
+        params0 = model.null_params(params1, null.point(len(value1)))
+        value0 = model.log_densities(0, summaries, params0)
         return value0 - value1, jax.vmap(supported, -1)(params1) & jnp.isfinite(value1)
 
     log_lr, valid = jax.lax.map(one, lanes_last(params))

@@ -12,7 +12,7 @@ from jax.scipy.special import logsumexp
 
 from rocopt.inference import streams
 from rocopt.inference.evidence import Evidence, Samples
-from rocopt.inference.side import Effort, Side
+from rocopt.inference.side import Side
 from rocopt.inference.status import Status
 from rocopt.inference.streams import Use, branch
 from rocopt.kernels import kernel, once, to_host
@@ -29,22 +29,13 @@ class BeyondReach(ValueError):
     """The engine cannot compute this quantity for this model."""
 
 
-def side_of(
-    model: BaseModel,
-    summaries: Any,
-    keys: np.ndarray,
-    active: np.ndarray,
-    h: int,
-    effort: Effort,
-    power: float = 1.0,
-) -> Side:
-    """The `Side` that suits the model."""
+def side_class(model: BaseModel, power: float = 1.0) -> type[Side]:
+    """The kind of `Side` that suits the model, with its likelihood raised to `power`."""
     if isinstance(model, GuidedModel) and power <= 0 and model.multimodal:
         raise BeyondReach(
             f"FBF(b) is not available for b < 0 when {type(model).__name__} has a search to make."
         )
-    kind = GuidedSide if isinstance(model, GuidedModel) and power > 0 else Side
-    return kind(model, summaries, keys, active, h, effort, power)
+    return GuidedSide if isinstance(model, GuidedModel) and power > 0 else Side
 
 
 class GuidedSide(Side):

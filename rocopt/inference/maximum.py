@@ -98,4 +98,4 @@ def maximise(
 ) -> Peak:
     """The likelihood's maximum over the prior's support, from `start`."""
     target = Target(model, summaries, h, fit.loc.dtype)
-    return climb(lambda u: target.log_likelihood(target.constrain(u)[0]), start, fit.root, ticks)
+    return climb(target.height, start, fit.root, ticks)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rocopt.inference.evidence import Evidence
-from rocopt.inference.guided import side_of
+from rocopt.inference.guided import side_class
 from rocopt.inference.lr_chain import (
     LrChain,
     WeightedLr,
@@ -118,7 +118,7 @@ def _attempt(
     model: BaseModel, summaries: Any, keys: np.ndarray, active: Any, plan: Plan, effort: Effort
 ) -> Posterior:
     null = point_null(model, summaries, len(active))
-    h0, h1 = sides = [side_of(model, summaries, keys, active, h, effort) for h in (0, 1)]
+    h0, h1 = sides = [side_class(model)(model, summaries, keys, active, h, effort) for h in (0, 1)]
     chain = weighted = evidence = maxima = kept = samples0 = samples1 = None
     h0.keep_samples, h1.keep_samples = plan.samples, plan.samples or plan.weighted
     if plan.draws:

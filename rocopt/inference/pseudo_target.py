@@ -18,6 +18,7 @@ from scipy.stats import qmc
 
 from rocopt.inference import streams
 from rocopt.inference.target import Target
+from rocopt.kernels import cast
 from rocopt.models import lanes
 from rocopt.models.priors import wrapped
 from rocopt.models.space import Space
@@ -54,8 +55,8 @@ def across(per_axis: Array, points: Array) -> Array:
 def prior_fit(space: Space, width: int, dtype: jnp.dtype) -> Fit:
     """The fit with the prior's mean and covariance, in each of `width` lanes."""
     root, inverse = lanes.cholesky(space.covariance[..., None])
-    parts = space.mean[:, None], root, inverse
-    loc, root, inverse = (jnp.repeat(part.astype(dtype), width, -1) for part in parts)
+    parts = space.mean, root[..., 0], inverse[..., 0]
+    loc, root, inverse = lanes.repeated(cast(parts, dtype), width)
     return Fit(loc, root, inverse, jnp.zeros(loc.shape, jnp.float32))
 
 

@@ -62,8 +62,4 @@ def maximise_widely(
 ) -> tuple[Array, Peak]:
     """`restarts` on one hypothesis's likelihood."""
     target = Target(model, summaries, h, jnp.float64)
-
-    def function(u: Array) -> Array:
-        return target.log_likelihood(target.constrain(u)[0])
-
-    return restarts(function, [target.space], nets, len(lanes))
+    return restarts(target.height, [target.space], nets, len(lanes))

@@ -18,6 +18,7 @@ from rocopt.inference.unbounded import unbounded, warn_unbounded
 from rocopt.inference.warmup import FEW_PARAMETERS, ROUNDS, Warm, laplace, warm_up
 from rocopt.kernels import once, to_host
 from rocopt.models import BaseModel
+from rocopt.models.lanes import lanes_first
 
 _WANTED_ERROR = 0.03
 _WORST_EVIDENCE_ERROR = 0.2
@@ -56,9 +57,7 @@ def where_lanes(condition: np.ndarray, first: Any, second: Any) -> Any:
 
 def point_likelihood(model: BaseModel, summaries: Any, width: int, h: int) -> np.ndarray:
     """The log likelihood under a hypothesis without parameters."""
-    space = model.spaces[h]
-    params = jax.tree.map(lambda x: np.repeat(x[..., None], width, -1), space.fixed)
-    return to_host(exact_log_likelihood(model, summaries, space.prior.pack(params), h=h))
+    return to_host(exact_log_likelihood(model, summaries, model.spaces[h].point(width), h=h))
 
 
 class Side:
@@ -199,8 +198,9 @@ class Side:
         """The largest log likelihood and its parameters. A point null has 0 and its values."""
         width = len(self.active)
         if not self.space.size:
-            fixed = jax.tree.map(lambda x: np.repeat(x[None], width, 0), self.space.fixed)
-            return self.at_point if self.h else np.zeros(width), self.space.prior.pack(fixed)
+            return self.at_point if self.h else np.zeros(width), lanes_first(
+                self.space.point(width)
+            )
         assert samples is not None
         peak = maximise(
             self.model, self.summaries, self.fit, samples.best, self._climb_ticks, h=self.h
@@ -208,14 +208,13 @@ class Side:
         start, end, value, converged = self._best_of_restarts(samples.best, peak)
 
         def params_at(u: np.ndarray) -> Any:
-            found = to_host(parameters(self.model, u[:, None], h=self.h))
-            return jax.tree.map(lambda x: x[:, 0], found)
+            return to_host(parameters(self.model, u, h=self.h))
 
         def height(u: np.ndarray) -> np.ndarray:
-            params = jax.tree.map(lambda x: np.moveaxis(x, 0, -1), params_at(u))
-            return to_host(exact_log_likelihood(self.model, self.summaries, params, h=self.h))
+            return to_host(exact_log_likelihood(self.model, self.summaries, params_at(u), h=self.h))
 
         endless = self.alive & unbounded([self.space], start, end, value, height)
         warn_unbounded(endless, f"The likelihood under H{self.h}")
         self._fail(~converged & ~endless, Status.NO_MAXIMUM)
-        return np.where(endless, np.inf, value), params_at(np.where(endless, np.nan, end))
+        params = lanes_first(params_at(np.where(endless, np.nan, end)))
+        return np.where(endless, np.inf, value), params

@@ -1,16 +1,16 @@
 """One hypothesis's posterior for a batch of datasets, as kernels see it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from rocopt.kernels import cast, kernel
+from rocopt.kernels import cast, kernel, to_host
 from rocopt.models import BaseModel
-from rocopt.models.lanes import lanes_first
 from rocopt.models.lanewise import lanewise
 
 _FORWARD_MODE_SIZE = 3
@@ -34,6 +34,10 @@ class Target:
         """Zero density stands for NaN and +inf, which are the marks of overflow far out."""
         value = self.model.log_densities(self.h, self.summaries, params).astype(self.dtype)
         return jnp.where(value < jnp.inf, value, -jnp.inf)
+
+    def height(self, u: Array) -> Array:
+        """The log likelihood at u."""
+        return self.log_likelihood(self.constrain(u)[0])
 
     def __call__(self, u: Array, centre: Array | None = None) -> tuple[Array, Array]:
         """The log prior and the log likelihood.
@@ -83,8 +87,12 @@ def exact_log_likelihood(model: BaseModel, summaries: Any, params: Any, *, h: in
     return model.log_densities(h, summaries, params)
 
 
+def log_likelihoods(model: BaseModel, summaries: Any, params: Sequence[Any]) -> list[np.ndarray]:
+    """`exact_log_likelihood` under H0 and H1, each at its own parameters, on the host."""
+    return to_host([exact_log_likelihood(model, summaries, params[h], h=h) for h in (0, 1)])
+
+
 @kernel
 def parameters(model: BaseModel, u: Array, *, h: int) -> Any:
-    """The parameters at (size, points, lanes), as arrays of shape (lanes, points, ...)."""
-    target = Target(model, None, h, u.dtype)
-    return lanes_first(jax.vmap(lambda point: target.constrain(point)[0], 1)(u))
+    """The parameters at (size, lanes), with the lanes last."""
+    return Target(model, None, h, u.dtype).constrain(u)[0]

@@ -120,14 +120,19 @@ class Exoplanet(GramModel):
 
     def white_noise_glrt(self, x: Array) -> Array:
         """−log GLRT₂: the test that takes Σ = σ²I, with μ, σ and an unconstrained η fitted."""
-        x, profiles = x - x.mean(0), self.profiles - self.profiles.mean(0)
-        energy = (profiles**2).sum((0, 2))
-        fit = (x * profiles).sum((0, 2)) / jnp.where(energy > 0, energy, 1.0)
-        residual = x - profiles * fit[:, None]
-        return x.size / 2 * jnp.log((x**2).sum() / (residual**2).sum())
+        return white_noise_score(x, self.profiles, jnp)
 
     def __repr__(self) -> str:
         return f"Exoplanet(shape={self.profiles.shape}, dof={self.dof:g}, kappa={self.kappa:g})"
+
+
+def white_noise_score(x: Any, profiles: Any, xp: Any) -> Any:
+    """−log GLRT₂ for data and profiles of shape (K, L, M), in NumPy or JAX as `xp` says."""
+    x, profiles = x - x.mean(0), profiles - profiles.mean(0)
+    energy = (profiles**2).sum((0, 2))
+    fit = (x * profiles).sum((0, 2)) / xp.where(energy > 0, energy, 1.0)
+    residual = x - profiles * fit[:, None]
+    return x.size / 2 * xp.log((x**2).sum() / (residual**2).sum())
 
 
 def _chi_square(normals: Array, dof: Array) -> Array:

@@ -15,13 +15,18 @@ _UNROLLED = 12
 
 
 def lanes_last(tree: Any) -> Any:
-    """Move every array's first axis to the end."""
-    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), tree)
+    """Move every array's first axis to the end. NumPy arrays stay on the host."""
+    return jax.tree.map(lambda x: x.transpose(*range(1, x.ndim), 0), tree)
 
 
 def lanes_first(tree: Any) -> Any:
     """Move every array's last axis to the front."""
-    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), tree)
+    return jax.tree.map(lambda x: x.transpose(x.ndim - 1, *range(x.ndim - 1)), tree)
+
+
+def repeated(tree: Any, width: int) -> Any:
+    """The same values in each of `width` lanes."""
+    return jax.tree.map(lambda x: x[..., None].repeat(width, -1), tree)
 
 
 def where(condition: Array, first: Any, second: Any) -> Any:

@@ -14,11 +14,11 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
 from rocopt.kernels import Node, kernel, to_host, tracing
-from rocopt.models.lanes import total
+from rocopt.models.lanes import repeated, total
 from rocopt.models.priors import Prior, is_circular, is_proper, wrapped
 
 MAX_PARAMETERS = 500
-_SURVEY_DRAWS = 4096
+SURVEY_DRAWS = 4096
 # The central 99.6% of a normal spans 4.3 interquartile ranges; of a Student t with 3 degrees of
 # freedom, 10.5; of a Cauchy, 159.
 _HEAVY_TAILS = 10.0
@@ -40,6 +40,11 @@ class Site:
     @property
     def span(self) -> slice:
         return slice(self.start, self.start + math.prod(self.free_shape))
+
+
+def entries(name: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    """The index of each entry of a parameter, by a label such as "eta[0]"."""
+    return {f"{name}{list(index) or ''}": index for index in np.ndindex(shape)}
 
 
 def describe(prior: Prior, fixed: Mapping[str, Any]) -> tuple[Site, ...]:
@@ -93,7 +98,7 @@ class Space(Node):
         self.mean, self.covariance = np.zeros(self.size), np.eye(self.size)
         self.precision = np.zeros((self.size, self.size))
         if any(site.proper for site in self.sites):
-            self._survey(to_host(_prior_draws(self)))
+            self._survey(to_host(prior_draws(self)[1]))
 
     @property
     def size(self) -> int:
@@ -112,6 +117,10 @@ class Space(Node):
     @property
     def improper(self) -> tuple[str, ...]:
         return tuple(site.name for site in self.sites if not site.proper)
+
+    def point(self, width: int) -> Any:
+        """The fixed parameters, in each of `width` lanes."""
+        return repeated(self.prior.pack(self.fixed), width)
 
     def mask(self, trait: str) -> np.ndarray:
         """Which axes of u are "proper", "circular", "bounded", or "enclosed" on both sides."""
@@ -189,7 +198,7 @@ class Space(Node):
         axes = np.flatnonzero(self.mask("proper"))
         draws = draws[:, axes]
         draws = draws[np.isfinite(draws).all(1)]
-        if len(draws) < _SURVEY_DRAWS // 16 or (np.ptp(draws, axis=0) == 0).any():
+        if len(draws) < SURVEY_DRAWS // 16 or (np.ptp(draws, axis=0) == 0).any():
             raise ValueError(
                 "The prior's draws are not finite, or do not vary. Check its parameters; if they "
                 "are float32 arrays, give them as Python or NumPy numbers instead. If the null "
@@ -208,10 +217,9 @@ class Space(Node):
 
 
 @kernel
-def _prior_draws(space: Space) -> Array:
-    return jax.vmap(lambda key: space.draw(key)[1])(
-        jax.random.split(jax.random.key(0), _SURVEY_DRAWS)
-    )
+def prior_draws(space: Space) -> tuple[Any, Array]:
+    """`SURVEY_DRAWS` results of `Space.draw`, on a first axis."""
+    return jax.vmap(space.draw)(jax.random.split(jax.random.key(0), SURVEY_DRAWS))
 
 
 def like(space: Space, value: Any, argument: str) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from rocopt.detectors.detection import Detection
+from rocopt.models.space import entries
 from rocopt.plot import style
 
 _LOG_LR = r"$\log_{10}\,\mathrm{LR}$"
@@ -73,8 +74,8 @@ def _flat(params: Any, leading: int) -> dict[str, Any]:
     """Each scalar parameter by name, from arrays with `leading` axes before their own."""
     flat = {}
     for name, value in (params if isinstance(params, dict) else {"eta": params}).items():
-        for index in np.ndindex(np.shape(value)[leading:]):
-            flat[name + (str(list(index)) if index else "")] = np.asarray(value)[..., *index]
+        for label, index in entries(name, np.shape(value)[leading:]).items():
+            flat[label] = value[..., *index] if index else value
     return flat
 
 

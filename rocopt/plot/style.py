@@ -8,14 +8,8 @@ from matplotlib.axes import Axes
 from rocopt.detectors import Clairvoyant, Detector
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
-BLUE, RED, GREEN, PINK, ORANGE, SKY = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-)
+BLUE, RED, GREEN = "#0072B2", "#D55E00", "#009E73"
+PINK, ORANGE, SKY = "#CC79A7", "#E69F00", "#56B4E9"
 GREY = "#777777"
 _COLOURS = BLUE, RED, ORANGE, GREEN, SKY, PINK, GREY, "#6A3D9A"
 _DASHES = "-", (0, (5, 1.5)), (0, (4, 1, 1, 1))

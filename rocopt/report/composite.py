@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from rocopt.detectors import BayesRule, Clairvoyant, Costs, Detector
-from rocopt.report.tables import Record, Table, share, span, with_interval
+from rocopt.display import Record, Table
+from rocopt.report.cells import share, span, with_interval
 from rocopt.studies.risk import Risk, compare_risks, minimax, risk
 from rocopt.studies.study import Study
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from rocopt.display import Record, Table
 from rocopt.files import as_json, plain, write_file, write_json
 from rocopt.report.points import operating_points
 from rocopt.report.sweeps import sweep_points
-from rocopt.report.tables import Record, Table
 from rocopt.roc import TooFewDatasets
 from rocopt.studies.study import Study
 from rocopt.studies.sweep_result import Sweep

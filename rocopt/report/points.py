@@ -7,7 +7,8 @@ import numpy as np
 
 from rocopt.arguments import probability
 from rocopt.detectors import Clairvoyant, Detector, Statistic
-from rocopt.report.tables import Record, Table, share, span, with_interval
+from rocopt.display import Record, Table
+from rocopt.report.cells import share, span, with_interval
 from rocopt.roc import OperatingPoint, TooFewDatasets
 from rocopt.studies.study import Study
 
@@ -135,9 +136,8 @@ def _short(study: Study, records: list[Record]) -> list[str]:
         if r["pd"] is not None and r["confidence"] is None and "weight" not in study.h0
         if r["pfa"] < 0.9 * r["target_pfa"] - 3 / study.datasets[0]
     ]
-    return [f"Tied scores leave these with less PFA than the target: {'; '.join(short)}."] * bool(
-        short
-    )
+    note = f"Tied scores leave these with less PFA than the target: {'; '.join(short)}."
+    return [note] if short else []
 
 
 def _notes(records: list[Record], level: float) -> list[str]:

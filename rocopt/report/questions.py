@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from rocopt.detectors import Detector
+from rocopt.display import Record, Table
+from rocopt.report.cells import share, span, with_interval
 from rocopt.report.points import default_pfas
-from rocopt.report.tables import Record, Table, share, span, with_interval
 from rocopt.roc import TooFewDatasets
 from rocopt.studies.results import Rate
 from rocopt.studies.study import Study

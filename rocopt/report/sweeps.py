@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from rocopt.arguments import probability
+from rocopt.display import Record, Table
+from rocopt.report.cells import span, with_interval
 from rocopt.report.points import operating_points
-from rocopt.report.tables import Record, Table, span, with_interval
 from rocopt.roc import TooFewDatasets
 from rocopt.studies.sweep_result import Sweep
 

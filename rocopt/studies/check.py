@@ -24,12 +24,17 @@ from rocopt.inference.pseudo_target import Fit, Shape
 from rocopt.inference.sampling import check_model
 from rocopt.inference.side import EFFORTS, Side, where_lanes
 from rocopt.inference.streams import Use, branch, dataset_streams, jax_keys
-from rocopt.inference.target import Target, exact_log_likelihood, log_posterior, summarise
+from rocopt.inference.target import (
+    Target,
+    log_likelihoods,
+    log_posterior,
+    summarise,
+)
 from rocopt.kernels import kernel, to_host
 from rocopt.models import BaseModel, lanes
 from rocopt.models.priors import wrapped
 from rocopt.studies.check_verdict import Check, Ranks, Trials, verdict
-from rocopt.studies.truth import simulate
+from rocopt.studies.truth import dataset_shapes, simulate, truths_of
 
 MIN_DATASETS, MAX_DATASETS = 100, 1_000_000
 _POINTS = 64
@@ -61,23 +66,10 @@ def check(model: BaseModel, datasets: int = 2000, seed: int = 0) -> Check:
             f"check draws parameters from their priors, and the prior of {', '.join(improper)} is "
             "improper. Check the same likelihood and simulator with a proper prior in its place."
         )
-    width = batch_width(model, _one_dataset(model), Plan(evaluations=_POINTS), None, datasets)
+    x = dataset_shapes(model, truths_of(model, None, None))
+    width = batch_width(model, x, Plan(evaluations=_POINTS), None, datasets)
     trials = over_batches(lambda i: _trials(model, dataset_streams(seed, 0, i)), datasets, width)
     return verdict(model, trials)
-
-
-def _one_dataset(model: BaseModel) -> Any:
-    """The shapes and types of a dataset, which must be the same under both hypotheses."""
-    keys = np.zeros((2, 1), np.uint32)
-    params = _from_priors.shapes(model, keys)
-    batches = [simulate.shapes(model, params[h], keys, h=h) for h in (0, 1)]
-    shapes = [jax.tree.map(lambda x: x.shape[1:], batch) for batch in batches]
-    if shapes[0] != shapes[1]:
-        raise ValueError(
-            f"Both hypotheses must simulate data of one shape, but h0 gives {shapes[0]} and h1 "
-            f"gives {shapes[1]}."
-        )
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches[1])
 
 
 def _trials(model: BaseModel, keys: np.ndarray) -> Trials:
@@ -86,7 +78,7 @@ def _trials(model: BaseModel, keys: np.ndarray) -> Trials:
     params = _from_priors(model, branch(keys, Use.TRUTH))
     xs = to_host([simulate(model, params[h], branch(keys, Use.DATA), h=h) for h in (0, 1)])
     summaries = summarise(model, where_lanes(from_h1, xs[1], xs[0]))
-    values = [to_host(exact_log_likelihood(model, summaries, params[h], h=h)) for h in (0, 1)]
+    values = log_likelihoods(model, summaries, params)
     log_m, ranks = list(values), []
     for h in 0, 1:
         if model.spaces[h].size:

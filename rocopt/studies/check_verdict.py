@@ -9,8 +9,9 @@ import numpy as np
 from scipy import stats
 from scipy.special import log_expit, ndtri
 
+from rocopt.display import Table, Tabular
 from rocopt.models import BaseModel
-from rocopt.models.space import Space
+from rocopt.models.space import Space, entries
 
 #: The most often that a correct model fails. The tests share it, by Bonferroni's rule.
 FALSE_ALARM = 0.002
@@ -62,7 +63,7 @@ class _Finding(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Check:
+class Check(Tabular):
     """Whether a model's simulator agrees with its likelihood. It is true if the model passed.
 
     Attributes:
@@ -86,22 +87,22 @@ class Check:
     def __bool__(self) -> bool:
         return self.passed
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
         outcome = "Passed: no sign that" if self.passed else "Failed:"
-        lines = [
-            f"{outcome} the simulator and the likelihood disagree ({self.datasets:,} datasets)"
+        title = f"{outcome} the simulator and the likelihood disagree ({self.datasets:,} datasets)"
+        rows = [
+            (name, "ok" if p >= FALSE_ALARM else "FAILED", f"{p:.2g}" if p > 1e-12 else "< 1e-12")
+            for name, p in self.p_values.items()
         ]
-        width = max(map(len, self.p_values))
-        for name, p in self.p_values.items():
-            shown = f"p = {p:.2g}" if p > 1e-12 else "p < 1e-12"
-            lines.append(f"  {name:{width}}  {'ok' if p >= FALSE_ALARM else 'FAILED':6}  {shown}")
+        notes = []
         if self.not_finite:
-            lines.append(f"The log likelihood was not finite for {self.not_finite:,} of them.")
+            notes.append(f"The log likelihood was not finite for {self.not_finite:,} of them.")
         if self.cause:
-            lines.append(f"Likely cause: {self.cause}")
+            notes.append(f"Likely cause: {self.cause}")
         elif self.information < 0.25:
-            lines.append("The posteriors were hard to explore, so only a large slip would show.")
-        return "\n".join(lines)
+            notes.append("The posteriors were hard to explore, so only a large slip would show.")
+        header = "Test", "Result", "p-value, times the number of tests"
+        return Table(title, header, rows, notes=notes)
 
 
 def verdict(model: BaseModel, trials: Trials) -> Check:
@@ -161,7 +162,8 @@ def _parameter_faults(
     space: Space, scores: np.ndarray, pulls: np.ndarray, h: int
 ) -> Iterator[_Finding]:
     """Tests of each parameter for a posterior that is shifted, stretched, or of the wrong width."""
-    for name, score, pull in zip(_axis_names(space), scores.T, pulls.T, strict=True):
+    names = [label for site in space.sites for label in entries(site.name, site.free_shape)]
+    for name, score, pull in zip(names, scores.T, pulls.T, strict=True):
         start = f"under H{h}, the posterior of {name}"
         yield _mean_fault(score, *(f"{start} is too {w}. {_OFFSET}" for w in ("high", "low")))
         yield _mean_fault(
@@ -185,12 +187,6 @@ def _likelihood_fault(scores: np.ndarray, h: int) -> _Finding:
         for word in ("more", "less")
     )
     return _mean_fault(scores, *causes)
-
-
-def _axis_names(space: Space) -> Iterator[str]:
-    for site in space.sites:
-        for index in np.ndindex(site.free_shape):
-            yield f"{site.name}{list(index) or ''}"
 
 
 def _odds_fault(log_densities: np.ndarray, from_h1: np.ndarray, what: str) -> _Finding:

@@ -22,8 +22,7 @@ from rocopt.detectors.base import Analysed, check_detector
 from rocopt.inference.posterior import Plan, analyse
 from rocopt.inference.status import Status, flag
 from rocopt.inference.streams import Use, branch, dataset_streams
-from rocopt.inference.target import exact_log_likelihood, summarise
-from rocopt.kernels import to_host
+from rocopt.inference.target import log_likelihoods, summarise
 from rocopt.models import BaseModel
 from rocopt.studies.mixture import Mixture
 from rocopt.studies.truth import Truth, draw, true_parameters
@@ -102,8 +101,7 @@ class Design:
 
         def true_log_lr(params: tuple[Any, Any]) -> np.ndarray:
             own = summaries if self.source is self.model else summarise(self.source, xs)
-            values = [exact_log_likelihood(self.source, own, params[i], h=i) for i in (0, 1)]
-            return np.subtract(*to_host(values))
+            return np.subtract(*log_likelihoods(self.source, own, params))
 
         seen = Analysed(self.model, xs, self.plan, posterior, partial(true_log_lr, params))
         status = posterior.status

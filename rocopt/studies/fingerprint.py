@@ -20,10 +20,10 @@ from scipy.special import ndtri
 from rocopt.detectors import BayesRule, Statistic
 from rocopt.detectors.base import Analysed
 from rocopt.inference.streams import Use, branch, dataset_streams
-from rocopt.inference.target import exact_log_likelihood, summarise
+from rocopt.inference.target import log_likelihoods, summarise
 from rocopt.kernels import current_device, kernel, to_host, tracing
 from rocopt.models import BaseModel
-from rocopt.models.lanes import lanes_last
+from rocopt.models.lanes import lanes_first, lanes_last
 from rocopt.models.space import Space
 from rocopt.studies.design import Design
 from rocopt.studies.truth import simulate, true_parameters
@@ -61,12 +61,10 @@ def _probe(design: Design, indices: np.ndarray) -> tuple[dict[str, np.ndarray], 
     truths = [to_host(true_parameters(source, design.truths, keys, h)) for h in (0, 1)]
     rivals = [true_parameters(source, (design.truths[0], r), keys, 1)[1] for r in design.rivals]
     data = [to_host(simulate(source, truths[h][h], noise, h=h)) for h in (0, 1)]
-    lanes_first = [points[1], points[0], (truths[1][1], to_host(rivals)), truths[0][0]]
-    lanes_first = jax.tree.map(lambda x: np.moveaxis(x, -1, 0), lanes_first)
+    drawn = lanes_first([points[1], points[0], (truths[1][1], to_host(rivals)), truths[0][0]])
     names = "the prior", "the null", "signal", "null_signal", "the simulated data"
     parts = {
-        name: _by_lane(tree, len(indices))
-        for name, tree in zip(names, [*lanes_first, data], strict=True)
+        name: _by_lane(tree, len(indices)) for name, tree in zip(names, [*drawn, data], strict=True)
     }
     parts["the likelihood"] = _log_ratio(model, data[1], [point[0] for point in points])
     parts["the likelihood"] += _log_ratio(source, data[1], truths[1])
@@ -76,7 +74,7 @@ def _probe(design: Design, indices: np.ndarray) -> tuple[dict[str, np.ndarray], 
             parts[repr(detector)] = _by_lane(detector.scores(seen), len(indices))
         elif isinstance(detector, BayesRule):
             sides = [h for h in (0, 1) if detector.costs.varies(h)]
-            stakes = [detector.costs.at(h, lanes_first[1 - h][0], len(indices))[1] for h in sides]
+            stakes = [detector.costs.at(h, drawn[1 - h][0], len(indices))[1] for h in sides]
             parts[f"the costs of {detector!r}"] = _by_lane(stakes, len(indices))
     if design.mixture is not None:
         weights = design.draw(0, streams)[2]["weight"]
@@ -97,8 +95,7 @@ def _points(space: Space, normals: Array) -> tuple[Any, Array]:
 
 
 def _log_ratio(model: BaseModel, xs: Any, params: Any) -> np.ndarray:
-    summaries = summarise(model, xs)
-    values = to_host([exact_log_likelihood(model, summaries, params[h], h=h) for h in (0, 1)])
+    values = log_likelihoods(model, summarise(model, xs), params)
     return np.arcsinh(_finite(values[0]) - _finite(values[1]))
 
 

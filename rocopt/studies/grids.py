@@ -24,6 +24,7 @@ from rocopt.inference.streams import Use, branch, dataset_streams, jax_keys
 from rocopt.inference.target import summarise
 from rocopt.kernels import cast, kernel
 from rocopt.models import BaseModel
+from rocopt.models.lanes import lanes_last
 from rocopt.studies.truth import Truth, simulate
 
 MAX_VALUES = 2**27
@@ -94,7 +95,7 @@ class Grids:
             streams = dataset_streams(self.seed, stream, indices)
             if truth is None:
                 rows = indices % self.sizes[h]
-                params = jax.tree.map(lambda x: np.moveaxis(x[rows], 0, -1), parameters[h])
+                params = lanes_last(jax.tree.map(lambda x: x[rows], parameters[h]))
             else:
                 params = _from_prior(model, truth, branch(streams, Use.TRUTH), h=h)
             return simulate(model, params, branch(streams, Use.DATA), h=h), streams

@@ -18,9 +18,10 @@ from jax.scipy.special import logsumexp
 
 from rocopt.inference.side import where_lanes
 from rocopt.inference.streams import Use, branch, dataset_streams, jax_keys
-from rocopt.inference.target import exact_log_likelihood, summarise
+from rocopt.inference.target import log_likelihoods, summarise
 from rocopt.kernels import kernel, to_host
 from rocopt.models import BaseModel
+from rocopt.models.lanes import lanes_last, repeated
 from rocopt.models.priors import is_circular
 from rocopt.studies.truth import Truth, simulate, true_parameters
 
@@ -49,7 +50,7 @@ class Mixture:
         xs, pairs = to_host(plain), list(zip(self.families, self.components, strict=True))
         for number, (family, components) in enumerate(pairs):
             chosen = jax.tree.map(lambda x: x[(pick * len(x)).astype(int)], components)
-            params = _borrowing(family, lanes_last_on_host(chosen), params0)
+            params = _borrowing(family, lanes_last(chosen), params0)
             drawn = to_host(simulate(family, params, branch(streams, Use.DATA), h=1))
             xs = where_lanes(luck // share == number, drawn, xs)
         log_mixture = np.full(len(luck), math.log(PLAIN_SHARE))
@@ -62,10 +63,6 @@ class Mixture:
         return xs, np.exp(-log_mixture)
 
 
-def lanes_last_on_host(tree: Any) -> Any:
-    return jax.tree.map(lambda x: np.moveaxis(x, 0, -1), tree)
-
-
 def _borrowing(family: BaseModel, params1: Any, params0: Any) -> Any:
     """A component's parameters, with the nuisances of the dataset's own H0."""
     return {**params1, **{k: params0[k] for k in family.shared}} if family.shared else params1
@@ -76,8 +73,8 @@ def _null_of(family: BaseModel, source: BaseModel, params0: Any, width: int) -> 
     if family is source:
         return params0
     space = family.spaces[0]
-    fixed = jax.tree.map(lambda x: np.repeat(x[..., None], width, -1), space.fixed)
-    return space.prior.pack(fixed | {name: params0[name] for name in space.names})
+    free = {name: params0[name] for name in space.names}
+    return space.prior.pack(repeated(space.fixed, width) | free)
 
 
 @kernel
@@ -86,7 +83,7 @@ def _log_mean_ratio(family: BaseModel, summaries: Any, components: Any, null: An
     base = family.log_densities(0, summaries, null)
 
     def one(component: Any) -> Array:
-        params = jax.tree.map(lambda x: jnp.repeat(x[..., None], len(base), -1), component)
+        params = repeated(component, len(base))
         return family.log_densities(1, summaries, _borrowing(family, params, null))
 
     values = jax.lax.map(one, components)
@@ -138,12 +135,12 @@ def _pilot(
     streams = dataset_streams(0, _PILOT_STREAM, indices)
     params0 = true_parameters(source, truths, branch(streams, Use.TRUTH), 0)[0]
     candidates, allowed = to_host(_candidates(family, branch(streams, Use.MIXTURE)))
-    params = _borrowing(family, lanes_last_on_host(candidates), params0)
+    params = _borrowing(family, lanes_last(candidates), params0)
     summaries = summarise(family, simulate(family, params, branch(streams, Use.DATA), h=1))
     null = _null_of(family, source, params0, len(indices))
-    values = [exact_log_likelihood(family, summaries, p, h=h) for h, p in ((1, params), (0, null))]
+    under0, under1 = log_likelihoods(family, summaries, (null, params))
     with np.errstate(invalid="ignore"):
-        return candidates, np.where(allowed, np.subtract(*to_host(values)), np.nan)
+        return candidates, np.where(allowed, under1 - under0, np.nan)
 
 
 @kernel

@@ -38,7 +38,7 @@ class Part:
         return list(collect({"h0": task(0), "h1": task(1)}).values())
 
 
-def stacked(records: Sequence[Records]) -> Records:
+def end_to_end(records: Sequence[Records]) -> Records:
     """Several parts' rows, end to end."""
     if len(records) == 1:
         return records[0]

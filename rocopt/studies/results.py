@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rocopt.detectors import Detector
-
-Interval = tuple[float, float]
+from rocopt.display import estimate
+from rocopt.roc.results import Interval
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +44,7 @@ class Rate:
         return self.value
 
     def __repr__(self) -> str:
-        return f"{self.value:.4g} ({self.interval[0]:.4g} to {self.interval[1]:.4g})"
+        return estimate(self.value, self.interval)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy.special import ndtr
 
@@ -12,8 +11,10 @@ from rocopt.arguments import probability
 from rocopt.detectors import BayesRule, Costs, Detector
 from rocopt.detectors.base import check_detector
 from rocopt.detectors.bayes_rule import check_costs
+from rocopt.display import estimate
 from rocopt.inference.streams import Use, branch, dataset_streams
 from rocopt.kernels import to_host
+from rocopt.models.lanes import lanes_first
 from rocopt.roc import Difference, TooFewDatasets
 from rocopt.roc.rates import normal_quantile
 from rocopt.studies.study import Study
@@ -48,9 +49,8 @@ class Risk:
 
     def __repr__(self) -> str:
         return (
-            f"{self.detector.name}: risk {self.value:.4g} ({self.interval[0]:.4g} to "
-            f"{self.interval[1]:.4g}) at π0 = {self.pi0:.3g}, with PFA {self.pfa:.3g} and PD "
-            f"{self.pd:.3g}"
+            f"{self.detector.name}: risk {estimate(self.value, self.interval)} at "
+            f"π0 = {self.pi0:.3g}, with PFA {self.pfa:.3g} and PD {self.pd:.3g}"
         )
 
 
@@ -83,7 +83,7 @@ def _truth(study: Study, h: int) -> Any:
         )
     streams = np.concatenate([dataset_streams(p.seed, h, p.indices[h]) for p in study.origins], 1)
     params = true_parameters(design.source, design.truths, branch(streams, Use.TRUTH), h)[h]
-    return jax.tree.map(lambda x: np.moveaxis(x, -1, 0), to_host(params))
+    return lanes_first(to_host(params))
 
 
 def _curves(sides: Any, scores: Any, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
@@ -109,10 +109,8 @@ def _decisions(
     if detector.threshold is not None:
         return [s[:, 0] > detector.threshold for s in scores], failed, detector
     # Each half of the datasets tunes the detector for the other half to score.
-    decisions, halves = (
-        [np.zeros(len(s), bool) for s in scores],
-        (slice(0, None, 2), slice(1, None, 2)),
-    )
+    decisions = [np.zeros(len(s), bool) for s in scores]
+    halves = slice(0, None, 2), slice(1, None, 2)
     for tuning, scoring in halves, halves[::-1]:
         candidates = []
         for column in range(scores[0].shape[1]):

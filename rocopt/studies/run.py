@@ -10,8 +10,9 @@ from rocopt.studies.cluster import on_workers
 from rocopt.studies.collect import Progress, collect, resumable, saved_width
 from rocopt.studies.design import Design
 from rocopt.studies.saved import manifest_of
-from rocopt.studies.setup import dataset_counts, dataset_shapes, describe, make_design
+from rocopt.studies.setup import dataset_counts, describe, make_design
 from rocopt.studies.study import Study, tasks_of
+from rocopt.studies.truth import dataset_shapes
 
 
 def run_study(

@@ -11,7 +11,7 @@ from rocopt.studies.design import Design
 from rocopt.studies.fingerprint import fingerprint
 from rocopt.studies.loading import Saved, load
 from rocopt.studies.matching import fingerprint_differences, setting_differences
-from rocopt.studies.replay import Part, stacked
+from rocopt.studies.replay import Part, end_to_end
 from rocopt.studies.setup import describe, make_design
 from rocopt.studies.study import Study
 
@@ -139,8 +139,8 @@ def merge(studies: Iterable[Study | str | os.PathLike[str]]) -> Study:
     return replace(
         first,
         settings={**first.settings, "seed": seeds if len(seeds) > 1 else seeds[0]},
-        h0=stacked([study.h0 for study in opened]),
-        h1=stacked([study.h1 for study in opened]),
+        h0=end_to_end([study.h0 for study in opened]),
+        h1=end_to_end([study.h1 for study in opened]),
         design=next((study.design for study in opened if study.design is not None), None),
         parts=parts,
         fingerprint=prints[0],

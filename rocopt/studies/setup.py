@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from rocopt.arguments import real_number, seed_number, whole_number
@@ -14,7 +13,7 @@ from rocopt.inference.sampling import check_model, offered_plan
 from rocopt.models import BaseModel
 from rocopt.studies.design import Design, checked_detectors
 from rocopt.studies.mixture import SMALLEST_PFA, choose_mixture
-from rocopt.studies.truth import Truth, simulate, true_parameters, truths_of
+from rocopt.studies.truth import dataset_shapes, truths_of
 
 MAX_DATASETS = 100_000_000
 
@@ -59,15 +58,6 @@ def make_design(
         return design
     families = source.sampling_families() if family is None else [check_model(family, "family")]
     return replace(design, mixture=choose_mixture(source, truths, families, min_pfa, width))
-
-
-def dataset_shapes(source: BaseModel, truths: tuple[Truth, Truth]) -> Any:
-    streams = np.zeros((2, 1), np.uint32)
-    params = true_parameters.shapes(source, truths, streams, np.int64(0))
-    under0, under1 = (simulate.shapes(source, params[h], streams, h=h) for h in (0, 1))
-    if under0 != under1:
-        raise ValueError(f"H0 simulates {under0} but H1 simulates {under1}: they must be alike.")
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), under0)
 
 
 def describe(design: Design) -> dict[str, Any]:

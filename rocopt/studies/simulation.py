@@ -12,7 +12,7 @@ from rocopt.inference.streams import dataset_streams
 from rocopt.kernels import to_host
 from rocopt.models import BaseModel
 from rocopt.studies import truth
-from rocopt.studies.setup import MAX_DATASETS, dataset_shapes
+from rocopt.studies.setup import MAX_DATASETS
 
 
 def simulate(
@@ -32,7 +32,7 @@ def simulate(
     count = whole_number("datasets", datasets, 1, MAX_DATASETS)
     h = whole_number("hypothesis", hypothesis, 0, 1)
     truths = truth.truths_of(model, null_signal, signal)
-    shapes = dataset_shapes(model, truths)
+    shapes = truth.dataset_shapes(model, truths)
     if count * size_in_bytes(shapes) > MAX_KEPT_BYTES:
         raise ValueError(f"{count:,} datasets would pass the limit of {MAX_KEPT_BYTES >> 30} GiB.")
 

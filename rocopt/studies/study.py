@@ -18,7 +18,7 @@ from rocopt.roc import Comparison, Family, OperatingPoint, Roc, TooFewDatasets, 
 from rocopt.studies.collect import Task
 from rocopt.studies.design import Design, Records, same_score
 from rocopt.studies.diagnostics import Diagnostics
-from rocopt.studies.replay import Part, Replay, replay, stacked
+from rocopt.studies.replay import Part, Replay, end_to_end, replay
 from rocopt.studies.results import DetectorSurface, EvidenceRates, EvidenceShares, Rate, Rates
 
 _CALIBRATION_POINTS = 2000
@@ -224,7 +224,7 @@ class Study:
         offer = offered_plan(model, plan.draws or 1000, plan.sampler, plan.evaluations or None)
         design = replace(self.design, detectors=(scorer,), plan=plan_for(model, [scorer], offer))
         h0, h1 = zip(*(part.records(design) for part in self.origins), strict=True)
-        return Study(self.settings, design.detectors, stacked(h0), stacked(h1))
+        return Study(self.settings, design.detectors, end_to_end(h0), end_to_end(h1))
 
     def __repr__(self) -> str:
         names = ", ".join(detector.name for detector in self.detectors)

@@ -8,13 +8,13 @@ from scipy.special import ndtri
 
 from rocopt.arguments import probability
 from rocopt.detectors import Detector
-from rocopt.display import estimate, html_table
+from rocopt.display import Table, Tabular, estimate, html_table
 from rocopt.roc import OperatingPoint
 from rocopt.studies.study import Study, pd_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SweepCurve:
+class SweepCurve(Tabular):
     """One detector's held-out PD at each of a sweep's `values`, with a pointwise band."""
 
     values: np.ndarray
@@ -23,9 +23,11 @@ class SweepCurve:
     high: np.ndarray
     points: tuple[OperatingPoint, ...]
 
-    def __repr__(self) -> str:
-        rows = zip(self.values, self.pd, self.low, self.high, strict=True)
-        return "\n".join("{:>10.4g}  PD {:.4f} ({:.4f} to {:.4f})".format(*row) for row in rows)
+    def _table(self) -> Table:
+        pairs, first = zip(self.values, self.points, strict=True), self.points[0]
+        rows = [(f"{value:.4g}", estimate(p.pd, p.pd_interval, ".4f")) for value, p in pairs]
+        header = "Value", f"PD ({100 * first.level:g}% interval)"
+        return Table(f"At PFA {first.target_pfa:g}", header, rows)
 
 
 @dataclass(frozen=True)

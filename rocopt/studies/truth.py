@@ -57,9 +57,23 @@ class Truth(Node):
 
 def truths_of(model: BaseModel, null_signal: Any, signal: Any) -> tuple[Truth, Truth]:
     """The truths under H0 and H1, from a user's arguments."""
-    return Truth(model.spaces[0], null_signal, "null_signal"), Truth(
-        model.spaces[1], signal, "signal"
-    )
+    null = Truth(model.spaces[0], null_signal, "null_signal")
+    return null, Truth(model.spaces[1], signal, "signal")
+
+
+def dataset_shapes(model: BaseModel, truths: tuple[Truth, Truth]) -> Any:
+    """The shapes and types of one dataset, which must be the same under both hypotheses."""
+    streams = np.zeros((2, 1), np.uint32)
+    params = true_parameters.shapes(model, truths, streams, np.int64(0))
+    batches = [simulate.shapes(model, params[h], streams, h=h) for h in (0, 1)]
+    under0, under1 = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches)
+    if under0 != under1:
+        shown = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", [under0, under1])
+        raise ValueError(
+            "Both hypotheses must simulate data of one shape and type, but H0 gives {} and H1 "
+            "gives {}.".format(*shown)
+        )
+    return under0
 
 
 def draw(
