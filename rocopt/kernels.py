@@ -16,11 +16,13 @@ import numpy as np
 
 Value = TypeVar("Value")
 
+OLD_XLA = jax.__version_info__ < (0, 11)
 _KEPT = 256
 _tracing = threading.RLock()
 # Two threads inside batched LAPACK calls can each wait for the other's half of XLA's thread pool.
 _lapack = threading.Lock()
 _BATCHED_LAPACK = re.compile(r'@lapack_(?!.*num_batch_dims = "0")')
+_SCATTER_INDICES = re.compile(r"stablehlo\.scatter.*?}\) : \(tensor<\S+>, tensor<(\w+)>", re.S)
 
 
 class Node:
@@ -175,7 +177,7 @@ class kernel:
 
         def compiled() -> _Program:
             with precise():
-                executable = lowered.compile(compiler_options(device.platform))
+                executable = lowered.compile(compiler_options(device.platform, text))
             return _Program(executable, _lapack if _BATCHED_LAPACK.search(text) else nullcontext())
 
         # A model rebuilt from the same code is traced again, but not compiled again.
@@ -187,21 +189,26 @@ def _runs_user_code(args: tuple[Any, ...]) -> bool:
     return any(isinstance(arg, Node) and arg.runs_user_code for arg in args)
 
 
-def compiler_options(platform: str) -> dict[str, Any]:
-    """XLA's settings for a kernel."""
+def compiler_options(platform: str, program: str = "") -> dict[str, Any]:
+    """XLA's settings for a kernel, given as StableHLO text."""
     if platform != "cpu":
         return {}
-    options = {
+    skipped = ["cpu-parallel-task-assigner"]  # each core has a batch of its own
+    options: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
         # These two take a third off the time to compile, and cost nothing at run time.
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_parallel_codegen_split_count": 4,
-        # Each core has a batch of its own, so XLA must not split one between them.
-        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     }
-    if jax.__version_info__ < (0, 11):  # there, the newer emitters leave broadcasts unvectorised
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options
+    if OLD_XLA:
+        # The first drops our barriers before they can stop a fusion. Without it, the second
+        # aborts the process on a small loop that holds one.
+        skipped += ["cse_barrier_expander", "small-while-loop-hoisting"]
+        # The newer emitters leave many broadcasts scalar, but only they scatter to many
+        # places quickly.
+        indices = _SCATTER_INDICES.findall(program)
+        options["xla_cpu_use_fusion_emitters"] = any(shape.count("x") > 1 for shape in indices)
+    return options | {"xla_disable_hlo_passes": ",".join(skipped)}
 
 
 def to_host(tree: Any) -> Any:

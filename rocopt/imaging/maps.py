@@ -143,9 +143,11 @@ def _maps(
     if not any(map(field.cells.patch, x.tolist(), y.tolist())):
         raise ValueError(f"radii {radii} hold no position whose track lies on usable pixels.")
 
+    field.prepare(*field.observation.polar(x[[0, -1]], y[[0, -1]])[0])
+
     def work(padded: np.ndarray) -> Arrays:
         indices = np.unique(padded)
-        return scorer(field, x[indices], y[indices])
+        return scorer.chunk(field, x[indices], y[indices], np.zeros(indices.size))
 
     scores = collect(
         {"positions": Task(work, x.size, chunk_size(field))},

@@ -92,7 +92,7 @@ class NoisePrior:
             odds = self.fixed.weight / (1 - self.fixed.weight)
             return Shape(np.log(self.fixed.length), np.log(odds) if odds else -np.inf)
         ring, share = ring_place(separation, self._fwhm)
-        inner, outer = self._ring(ring), self._ring(ring + 1)
+        inner, outer = self.ring(ring), self.ring(ring + 1)
         return Shape(*(inner + share * (outer - inner)))
 
     def whitener(self, patch: Patch, shape: Shape) -> Whitener:
@@ -137,11 +137,11 @@ class NoisePrior:
         matrix.flat[:: amplitude.size + 1] += amplitude ** (2 * shape.gamma)
         return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
 
-    def _ring(self, ring: int) -> np.ndarray:
-        """A ring with no usable patch takes the parameters of the next one inwards."""
+    def ring(self, ring: int) -> np.ndarray:
+        """A ring's fitted `Shape`. One with no usable patch takes that of the next one inwards."""
         if ring not in self._rings:
             patches = self._patches(ring_radius(ring, self._fwhm))
-            self._rings[ring] = self._fit(patches) if patches or not ring else self._ring(ring - 1)
+            self._rings[ring] = self._fit(patches) if patches or not ring else self.ring(ring - 1)
         return self._rings[ring]
 
     def _patches(self, separation: float) -> list[Patch]:

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from rocopt.detectors.detect import detect_many
 from rocopt.imaging.field import Field
 from rocopt.imaging.reduction import Reduction, log_glrt2
+from rocopt.inference.batches import in_parallel
 from rocopt.models.gram import Gram
 
 CHUNK_BYTES = 2**25
@@ -55,7 +56,11 @@ class Scorer:
         added = np.broadcast_to(added, x.shape)
         size = chunk_size(field)
         parts = [slice(start, start + size) for start in range(0, max(x.size, 1), size)]
-        return joined(self.chunk(field, x[part], y[part], added[part]) for part in parts)
+
+        def work(part: slice) -> Arrays:
+            return self.chunk(field, x[part], y[part], added[part])
+
+        return joined(in_parallel(work, parts))
 
     def chunk(self, field: Field, x: np.ndarray, y: np.ndarray, added: np.ndarray) -> Arrays:
         """The same, for positions few enough to hold in memory at once."""

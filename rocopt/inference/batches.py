@@ -22,7 +22,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 MAX_BATCH = 2**20
-_CPU_LANES = (16, 256)
+CPU_LANES = (16, 256)
 _CPU_CACHE = 2**20
 _CPU_MEMORY = 2**28
 _CPU_ARRAY = 2**24  # larger arrays come fresh from the system, a page fault at a time
@@ -115,13 +115,15 @@ def batch_width(
     if device.platform == "cpu":
         hot = (summary + 8 * size**2) * np.dtype(model.precision).itemsize / 8
         fitting = min(_CPU_CACHE / hot, _CPU_ARRAY / (8 * (size + 1) * (plan.draws + 1)))
-        most = min(np.clip(fitting, *_CPU_LANES), _CPU_MEMORY / memory)
+        most = min(np.clip(fitting, *CPU_LANES), _CPU_MEMORY / memory)
     else:
         most = min(_GPU_LANES, _device_memory(device) / 4 / memory)
     width = 2 ** int(math.log2(max(most, 1)))
+    if device.platform == "cpu" and width >= 4 * CPU_LANES[0]:
+        width -= CPU_LANES[0]  # rows a power of 2 apart would evict each other from the cache
     if datasets is None:
         return width
-    share = max(datasets / len(workers()), min(datasets, _CPU_LANES[0]))
+    share = max(datasets / len(workers()), min(datasets, CPU_LANES[0]))
     return min(width, 2 ** math.ceil(math.log2(share)))
 
 

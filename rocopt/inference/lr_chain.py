@@ -104,4 +104,4 @@ def weighted_lr(
     log_lr = _log_lr(model, summaries, u, samples.log_likelihood.reshape(-1, width), None, null)
     log_lr = jnp.where(weights > 0, log_lr, jnp.inf)
     params = _parameters(model, u) if keep_params else None
-    return lanes_first(WeightedLr(log_lr, weights, params))
+    return lanes_first(jax.lax.optimization_barrier(WeightedLr(log_lr, weights, params)))

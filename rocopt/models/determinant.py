@@ -10,9 +10,11 @@ from jax import Array
 
 from rocopt.models import lanes
 
-_SCALAR_ENTRIES = 400
-_PANEL = 12
-_LARGEST_BY_PANELS = 28
+_SCALAR_ENTRIES = 200
+_PANEL = 10
+# Past this size, the columns would take longer to compile than LAPACK takes to run.
+_LARGEST_BY_COLUMNS = 100
+_barrier = jax.lax.optimization_barrier
 
 
 def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
@@ -20,19 +22,21 @@ def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
 
     The result is not finite where rounding leaves a pivot that is not positive, or on overflow.
     """
-    size = terms.shape[1]
-    if size <= _PANEL and len(terms) * size * (size + 1) / 2 <= _SCALAR_ENTRIES:
+    size, weights = terms.shape[1], list(_barrier(jnp.stack(weights)))
+    if len(terms) * size * (size + 1) / 2 <= _SCALAR_ENTRIES:
         return _by_entries(weights, terms)
-    parts = (weight * term for weight, term in zip(weights, terms, strict=True))
-    matrix = sum(parts, lanes.identity(size, terms.dtype))
-    return _by_panels(matrix) if size <= _LARGEST_BY_PANELS else _by_lapack(matrix)
+    return (_by_columns if size <= _LARGEST_BY_COLUMNS else _by_lapack)(weights, terms)
+
+
+def _weighted(weights: Sequence[Array], terms: Array, *index: Any) -> Any:
+    return sum(weight * terms[k, *index] for k, weight in enumerate(weights))
 
 
 def _by_entries(weights: Sequence[Array], terms: Array) -> Array:
     """Scalar elimination. The barriers make it one loop with few inputs, which vectorises."""
-    size, weights = terms.shape[1], list(jax.lax.optimization_barrier(jnp.stack(weights)))
+    size = terms.shape[1]
     a: dict[tuple[int, int], Any] = {
-        (i, j): sum(weight * terms[k, i, j] for k, weight in enumerate(weights)) + (i == j)
+        (i, j): _weighted(weights, terms, i, j) + (i == j)
         for i in range(size)
         for j in range(i + 1)
     }
@@ -43,35 +47,35 @@ def _by_entries(weights: Sequence[Array], terms: Array) -> Array:
             for j in range(k + 1, i + 1):
                 a[i, j] -= ratio * a[j, k]
     pivots = [jnp.maximum(a[k, k], 0) for k in range(size)]
-    return jnp.log(jax.lax.optimization_barrier(math.prod(pivots)))
+    return jnp.log(_barrier(math.prod(pivots)))
 
 
-def _by_panels(matrix: Array) -> Array:
-    """Elimination by columns, a panel at a time, which keeps the program's length linear in n.
+def _by_columns(weights: Sequence[Array], terms: Array) -> Array:
+    """Cholesky's method, which writes each column once. Panels of them keep the program short.
 
     The barriers stop XLA from recomputing earlier columns inside later ones.
     """
-    logs = []
-    while len(matrix):
-        matrix, width = jax.lax.optimization_barrier(matrix), min(_PANEL, len(matrix))
-        done: list[tuple[Array, Array]] = []
-        for j in range(width):
-            column = matrix[j, j:]
-            for k, (earlier, scaled) in enumerate(done):
-                column -= earlier[j - k :] * scaled[j - k]
-            column = jax.lax.optimization_barrier(column)
-            done.append((column, jax.lax.optimization_barrier(column * (1 / column[0]))))
-            logs.append(jnp.log(column[0]))
-        updates = (c[width - k :, None] * s[width - k :] for k, (c, s) in enumerate(done))
-        matrix = matrix[width:, width:] - sum(updates)
-    return sum(logs[1:], logs[0])
+    size, total = terms.shape[1], jnp.zeros((), terms.dtype)
+    columns: list[Array] = []  # column k holds rows k + 1 onwards
+    for first in range(0, size, _PANEL):
+        stop, scales = min(first + _PANEL, size), []
+        panel = _weighted(weights, terms, slice(first, stop), slice(first, None))
+        if columns:
+            tails = (column[first - k - 1 :] for k, column in enumerate(columns))
+            panel = _barrier(panel - sum(tail[: stop - first, None] * tail for tail in tails))
+        for j in range(first, stop):
+            row = panel[j - first, j - first :]
+            pairs = [(columns[k][j - k - 1], columns[k][j - k :]) for k in range(first, j)]
+            scales.append(_barrier(jax.lax.rsqrt(1 + row[0] - sum(a * a for a, _ in pairs))))
+            columns.append(_barrier((row[1:] - sum(a * b for a, b in pairs)) * scales[-1]))
+        total -= 2 * jnp.log(math.prod(scales))
+    return total
 
 
-def _by_lapack(matrix: Array) -> Array:
+def _by_lapack(weights: Sequence[Array], terms: Array) -> Array:
     def logdet(one: Array) -> Array:
         root = jax.lax.linalg.cholesky(one, symmetrize_input=False)
-        return 2 * jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1)
+        return 2 * jnp.log(jnp.diagonal(root)).sum()
 
-    matrices = lanes.lanes_first(matrix)
-    # On a CPU, one at a time stays in cache.
-    return jax.lax.map(logdet, matrices) if jax.default_backend() == "cpu" else logdet(matrices)
+    identity = lanes.identity(terms.shape[1], terms.dtype)
+    return lanes.each_matrix(logdet, identity + _weighted(weights, terms))

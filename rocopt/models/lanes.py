@@ -4,14 +4,17 @@ Batched LAPACK takes the matrices one by one. Here every operation runs across t
 fills a CPU's vector units and a GPU's threads.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 _UNROLLED = 12
+_LARGEST_BY_LANES = 16
 
 
 def lanes_last(tree: Any) -> Any:
@@ -35,8 +38,8 @@ def where(condition: Array, first: Any, second: Any) -> Any:
 
 
 def apart(x: Array) -> Array:
-    """x, stored flat. XLA then cannot overwrite it in place, which it would do in scalar code."""
-    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+    """x, stored in another shape. XLA then cannot overwrite it in place, in scalar code."""
+    return jax.lax.optimization_barrier(x[None])[0]
 
 
 def total(x: Array) -> Array:
@@ -72,9 +75,23 @@ def identity(size: int, dtype: Any) -> Array:
     return jnp.eye(size, dtype=dtype)[..., None]
 
 
+def each_matrix(function: Callable[[Array], Any], matrices: Array) -> Any:
+    """A LAPACK routine on (n, n, lanes) matrices. Its results have the lanes first."""
+    if jax.default_backend() == "cpu":  # one at a time stays in cache, and needs no lock
+        return jax.lax.map(function, lanes_first(matrices))
+    return jax.vmap(function, -1)(matrices)
+
+
+def _factor_and_inverse(matrix: Array) -> tuple[Array, Array]:
+    root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return root, solve_triangular(root, jnp.eye(len(root), dtype=root.dtype), lower=True)
+
+
 def cholesky(matrix: Array | np.ndarray) -> tuple[Array, Array]:
     """The lower Cholesky factors of (n, n, lanes) matrices, and their inverses. NaN if none."""
     size = len(matrix)
+    if size > _LARGEST_BY_LANES:
+        return lanes_last(each_matrix(_factor_and_inverse, jnp.asarray(matrix)))
     rows = jnp.arange(size)[:, None, None]
 
     def eliminate(k: Array, table: Array) -> Array:

@@ -6,12 +6,15 @@ times slower. Mapping one operation at a time gives the same numbers without tha
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Literal
 
+from rocopt.models import elementary
 from rocopt.models.lanes import apart
 
 _BROADCASTING = {
@@ -66,14 +69,44 @@ def _apply(step: Any, inputs: list[_Value], width: int) -> list[_Value]:
 
     if not by_lane:
         return [_Value(array, False) for array in bind(*(value.array for value in inputs))]
+    if primitive.name in elementary.FUNCTIONS and elementary.are_faster(inputs[0].array.dtype):
+        return [_Value(apart(elementary.FUNCTIONS[primitive.name](inputs[0].array)), True)]
     if primitive.name in _BROADCASTING or primitive.name == "custom_jvp_call":
         shape = step.outvars[0].aval.shape
         inputs = [
             _widened(value, shape, width, primitive.name in _BROADCASTING) for value in inputs
         ]
     axes = [-1 if value.by_lane else None for value in inputs]
-    arrays = jax.vmap(bind, axes, -1)(*(value.array for value in inputs))
+    mapped = jax.vmap(bind, axes, -1)
+    if primitive.name == "custom_jvp_call":  # such as xlogy or softplus
+        mapped = _opened(mapped, step.params["call_jaxpr"], inputs, width)
+    arrays = mapped(*(value.array for value in inputs))
     return [_Value(apart(x) if primitive.name == "dot_general" else x, True) for x in arrays]
+
+
+def _opened(mapped: Callable[..., Any], program: Any, inputs: list[_Value], width: int) -> Any:
+    """A function with the values of `program`, run a step at a time, and the slopes of `mapped`."""
+    by_lane = [value.by_lane for value in inputs]
+
+    @jax.custom_jvp
+    def function(*arrays: Any) -> list[Any]:
+        results = _run(program, list(map(_Value, arrays, by_lane)), width)
+        return [_spread(result, width) for result in results]
+
+    @partial(function.defjvp, symbolic_zeros=True)
+    def slopes(arrays: Any, changes: Any) -> tuple[list[Any], Any]:
+        # A constant argument must stay one, or 0 · inf in its slope would give NaN.
+        moving = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
+
+        def of_moving(*values: Any) -> Any:
+            return mapped(
+                *(dict(enumerate(arrays)) | dict(zip(moving, values, strict=True))).values()
+            )
+
+        at, along = ([parts[i] for i in moving] for parts in (arrays, changes))
+        return function(*arrays), list(jax.jvp(of_moving, at, along)[1])
+
+    return function
 
 
 def _widened(value: _Value, shape: tuple[int, ...], width: int, fully: bool) -> _Value:

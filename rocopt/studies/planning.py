@@ -11,6 +11,7 @@ from rocopt.models import BaseModel
 from rocopt.roc import TooFewDatasets, datasets_for_precision
 from rocopt.studies.collect import collect
 from rocopt.studies.setup import describe, make_design
+from rocopt.studies.sizing import Sizing
 from rocopt.studies.study import Study, tasks_of
 
 _PILOT_FALSE_ALARMS = 40
@@ -57,11 +58,11 @@ def plan_study(
     The other `settings` are those of `run_study` that decide what is computed.
     """
     pfa, half_width = probability("pfa", pfa), probability("half_width", half_width)
-    design = make_design(model, signal, **settings)
     count = max(math.ceil(_PILOT_FALSE_ALARMS / pfa), _PILOT_SIZES[0])
-    count = count if design.mixture is None else _WEIGHTED_PILOT
+    count = count if settings.get("min_pfa") is None else _WEIGHTED_PILOT
     if count > _PILOT_SIZES[1]:
         raise ValueError(f"pfa={pfa:g} is too low for a plain pilot. Pass min_pfa={pfa:g}.")
+    design = make_design(model, signal, Sizing(settings.pop("batch_size", None), count), **settings)
     first = design.width * len(workers())
     count = math.ceil(count / first) * first
     collect(tasks_of(design, (first, first)))  # compile before timing

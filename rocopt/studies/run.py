@@ -1,18 +1,13 @@
 """`run_study`: simulate under both hypotheses, and score every dataset."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from rocopt.inference.batches import batch_width, check_fit
 from rocopt.models import BaseModel
-from rocopt.studies.cluster import on_workers
-from rocopt.studies.collect import Progress, collect, resumable, saved_width
-from rocopt.studies.design import Design
+from rocopt.studies.collect import Progress, collect, resumable
 from rocopt.studies.saved import manifest_of
 from rocopt.studies.setup import dataset_counts, describe, make_design
+from rocopt.studies.sizing import Sizing
 from rocopt.studies.study import Study, tasks_of
-from rocopt.studies.truth import dataset_shapes
 
 
 def run_study(
@@ -59,22 +54,21 @@ def run_study(
         progress: A function to call with the number of datasets finished, and their total.
     """
     counts = dataset_counts(datasets)
-    build = partial(
-        make_design,
-        model,
-        signal,
-        null_signal=null_signal,
-        truth=truth,
-        detectors=detectors,
-        draws=draws,
-        sampler=sampler,
-        evaluations=evaluations,
-        seed=seed,
-        min_pfa=min_pfa,
-        family=family,
-    )
     with resumable(out):
-        design = sized_design(build, batch_size, out, executor)
+        design = make_design(
+            model,
+            signal,
+            Sizing(batch_size, max(counts), out, executor),
+            null_signal=null_signal,
+            truth=truth,
+            detectors=detectors,
+            draws=draws,
+            sampler=sampler,
+            evaluations=evaluations,
+            seed=seed,
+            min_pfa=min_pfa,
+            family=family,
+        )
         records = collect(
             tasks_of(design, counts),
             out=out,
@@ -85,25 +79,3 @@ def run_study(
     study = Study(describe(design), design.detectors, records["h0"], records["h1"], design)
     study.diagnostics.warn()
     return study
-
-
-def sized_design(
-    build: Callable[..., Design], batch_size: int | None, out: Any, executor: Any
-) -> Design:
-    """`build(batch_size=...)` at the width saved in `out`, or else one that suits the workers.
-
-    `build` is `make_design` with its other arguments given.
-    """
-    width = saved_width(out) if batch_size is None else batch_size
-    plain = build(batch_size=width, min_pfa=None, family=None)
-
-    def fitting_width(_: Any) -> int:
-        x = dataset_shapes(plain.source, plain.truths)
-        fitting = batch_width(plain.model, x, plain.plan, width)
-        check_fit(plain.model, x, plain.plan, fitting)
-        return fitting
-
-    # The devices of a cluster's workers may be nothing like this machine's.
-    run = map if executor is None else partial(on_workers, executor)
-    (chosen,) = run(fitting_width, [0])
-    return build(batch_size=chosen)

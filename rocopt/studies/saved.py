@@ -13,6 +13,7 @@ from rocopt.studies.loading import Saved, load
 from rocopt.studies.matching import fingerprint_differences, setting_differences
 from rocopt.studies.replay import Part, end_to_end
 from rocopt.studies.setup import describe, make_design
+from rocopt.studies.sizing import Sizing
 from rocopt.studies.study import Study
 
 _FREE_IN_A_MERGE = {"seed", "batch_size"}
@@ -82,12 +83,13 @@ def _design(
     design = make_design(
         model,
         _values(settings["signal"]) if signal is None else signal,
+        Sizing(settings["batch_size"]),
         null_signal=_values(settings["null_signal"]) if null_signal is None else null_signal,
         truth=truth,
         detectors=known or [Clairvoyant()],
         evaluations=settings["evaluations"] or None,
         family=family,
-        **{key: settings[key] for key in ("draws", "sampler", "seed", "min_pfa", "batch_size")},
+        **{key: settings[key] for key in ("draws", "sampler", "seed", "min_pfa")},
     )
     truths = [{k: s[k] for k in ("signal", "null_signal")} for s in (settings, describe(design))]
     differences = setting_differences(*truths)

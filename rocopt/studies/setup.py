@@ -8,11 +8,11 @@ import numpy as np
 
 from rocopt.arguments import real_number, seed_number, whole_number
 from rocopt.detectors.base import plan_for
-from rocopt.inference.batches import batch_width
 from rocopt.inference.sampling import check_model, offered_plan
 from rocopt.models import BaseModel
 from rocopt.studies.design import Design, checked_detectors
 from rocopt.studies.mixture import SMALLEST_PFA, choose_mixture
+from rocopt.studies.sizing import Sizing
 from rocopt.studies.truth import dataset_shapes, truths_of
 
 MAX_DATASETS = 100_000_000
@@ -29,7 +29,8 @@ def dataset_counts(datasets: Any) -> tuple[int, int]:
 
 def make_design(
     model: BaseModel,
-    signal: Any = None,
+    signal: Any,
+    sizing: Sizing,
     *,
     null_signal: Any = None,
     truth: BaseModel | None = None,
@@ -40,9 +41,8 @@ def make_design(
     seed: int = 0,
     min_pfa: float | None = None,
     family: BaseModel | None = None,
-    batch_size: int | None = None,
 ) -> Design:
-    """The arguments are those of `run_study`."""
+    """The other arguments are those of `run_study`."""
     model, seed = check_model(model), seed_number(seed)
     source = model if truth is None else check_model(truth, "truth")
     detectors = checked_detectors(model, detectors)
@@ -52,7 +52,7 @@ def make_design(
     elif family is not None:
         raise ValueError("family= is only used to reach a low PFA, so give min_pfa= with it.")
     truths = truths_of(source, null_signal, signal)
-    width = batch_width(model, dataset_shapes(source, truths), plan, batch_size)
+    width = sizing.width(model, dataset_shapes(source, truths), plan)
     design = Design(model, source, truths, detectors, plan, seed, width)
     if min_pfa is None:
         return design

@@ -13,9 +13,9 @@ from rocopt.models import BaseModel
 from rocopt.studies.collect import Progress, Task, collect, resumable
 from rocopt.studies.design import Design, Records
 from rocopt.studies.loading import Saved
-from rocopt.studies.run import sized_design
 from rocopt.studies.saved import manifest_of, open_study
 from rocopt.studies.setup import dataset_counts, describe, make_design
+from rocopt.studies.sizing import Sizing
 from rocopt.studies.study import Study, tasks_of
 from rocopt.studies.sweep_result import Sweep
 from rocopt.studies.truth import Truth
@@ -60,15 +60,13 @@ def sweep(
     shared = isinstance(model, BaseModel)
     if not shared and not callable(model):
         raise TypeError(f"model must be a model, or a function that builds one; got {model!r}.")
-    sized = partial(
-        sized_design, batch_size=settings.pop("batch_size", None), out=out, executor=executor
-    )
+    sizing = Sizing(settings.pop("batch_size", None), max(counts), out, executor)
     with resumable(out):
         if isinstance(model, BaseModel):
-            designs = _signal_designs(model, _points("signals", signals), settings, sized)
+            designs = _signal_designs(model, _points("signals", signals), settings, sizing)
             values = _strengths(designs) if values is None else values  # type: ignore[assignment]
         else:
-            designs = _model_designs(model, _points("values", values), signals, settings, sized)
+            designs = _model_designs(model, _points("values", values), signals, settings, sizing)
         axis = _checked_values(values, len(designs))
         name = name or ("signal" if shared else "setting")
         tasks: dict[str, Task] = {}
@@ -130,9 +128,9 @@ def _against_own_signal(study: Study, point: int) -> Study:
 
 
 def _signal_designs(
-    model: BaseModel, signals: list[Any], settings: dict[str, Any], sized: Callable[..., Design]
+    model: BaseModel, signals: list[Any], settings: dict[str, Any], sizing: Sizing
 ) -> list[Design]:
-    first = sized(partial(make_design, model, signals[0], **settings))
+    first = make_design(model, signals[0], sizing, **settings)
     rivals = tuple(Truth(first.source.spaces[1], signal, "signals") for signal in signals)
     return [replace(first, truths=(first.truths[0], truth), rivals=rivals) for truth in rivals]
 
@@ -142,17 +140,17 @@ def _model_designs(
     values: list[Any],
     signals: Any,
     settings: dict[str, Any],
-    sized: Callable[..., Design],
+    sizing: Sizing,
 ) -> list[Design]:
     """One design a value, all at the batch width that suits the largest model."""
     signals = [settings.pop("signal", None)] * len(values) if signals is None else signals
     _checked_values(values, len(signals))
     pairs = zip(values, signals, strict=True)
     builders = [partial(make_design, build(value), signal, **settings) for value, signal in pairs]
-    designs = [sized(builder) for builder in builders]
+    designs = [builder(sizing) for builder in builders]
     width = min(design.width for design in designs)
     return [
-        design if design.width == width else builder(batch_size=width)
+        design if design.width == width else builder(Sizing(width))
         for design, builder in zip(designs, builders, strict=True)
     ]
 

@@ -87,7 +87,7 @@ def test_two_workers_give_the_local_study_even_if_one_is_killed(cluster, private
 
     def run(**options):
         options = SMALL | {"detectors": detectors} | options
-        return rocopt.run_study(private.model, private.signal, 256 * 24 + 9, **options)
+        return rocopt.run_study(private.model, private.signal, 240 * 24 + 9, **options)
 
     def traces():
         with open(private.TRACES) as file:
@@ -108,7 +108,7 @@ def test_two_workers_give_the_local_study_even_if_one_is_killed(cluster, private
 
     assert_same(run(executor=cluster.client, out=tmp_path, progress=kill_halfway), local)
     assert victim.wait(10) < 0
-    assert sorted(np.diff(counts)) == [9] * 2 + [256] * 48
+    assert sorted(np.diff(counts)) == [9] * 2 + [240] * 48
     assert_same(rocopt.load(tmp_path), local)
     left = cluster.client.run(lambda dask_worker: list(dask_worker.plugins))
     assert not any(name.startswith("rocopt") for names in left.values() for name in names)

@@ -11,6 +11,7 @@ import rocopt
 from rocopt.inference import batches
 from rocopt.inference.posterior import Plan
 from rocopt.kernels import kernel, to_host
+from rocopt.studies import sizing
 from rocopt.studies.collect import Task, collect
 from tests.studies.long_runs import SMALL, assert_same, output_of, python
 
@@ -91,3 +92,17 @@ def test_the_width_follows_a_gpus_memory_and_the_models_size(monkeypatch):
     assert width(10**6) < small / 32
     on_gpu(16)
     assert width(4) == 4 * small
+
+    monkeypatch.setattr(sizing, "current_device", batches.current_device)
+    x = jax.ShapeDtypeStruct((4,), "float64")
+    widths = [sizing.Sizing(datasets=n).width(MODEL, x, plan) for n in (10, 4000, 10**6)]
+    assert widths == [4096, 4096, 4 * small]
+
+
+def test_only_a_tiny_study_that_cannot_be_extended_runs_narrow(tmp_path):
+    def width(datasets, **options):
+        study = rocopt.run_study(MODEL, 0.5, datasets, detectors=rocopt.Clairvoyant(), **options)
+        return study.settings["batch_size"]
+
+    assert width(10) == 16
+    assert width(10, out=tmp_path) == width((10, 100)) == width(1000) == 240

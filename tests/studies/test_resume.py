@@ -18,6 +18,7 @@ from rocopt.models import GaussianMean
 from rocopt.studies.fingerprint import fingerprint
 from rocopt.studies.matching import fingerprint_differences
 from rocopt.studies.setup import make_design
+from rocopt.studies.sizing import Sizing
 from tests.studies.long_runs import SMALL, assert_same, python, snapshot
 
 MODEL = GaussianMean(4)
@@ -106,7 +107,8 @@ def user_design(profile=PROFILE, cap=1e3, noise=1.0, power=2, sd=1.0, spread=1.0
     )
     energy = Statistic(lambda x: jnp.sum(x**power), "energy")
     signal = dist.Normal(1.0, spread)
-    return make_design(model, signal, detectors=[energy], **{"batch_size": 32} | options)
+    sizing = Sizing(options.pop("batch_size", 32))
+    return make_design(model, signal, sizing, detectors=[energy], **options)
 
 
 @pytest.fixture(scope="module")
