@@ -2,7 +2,7 @@
 
     python -m benchmarks
 
-The imaging search is included if ROCOPT_BETA_PICTORIS names the folder of its data.
+A search of real images is included if ROCOPT_BETA_PICTORIS names their folder.
 """
 
 import os
@@ -11,12 +11,14 @@ import sys
 
 RUNS = [
     ["features"],
+    ["commands"],
     ["sampling"],
     ["shapes"],
     ["user_models"],
     ["roc_speed"],
     ["radar", "speed"],
     ["radar", "study"],
+    ["imaging_speed"],
     ["long_runs", "workers"],
 ]
 if folder := os.environ.get("ROCOPT_BETA_PICTORIS"):

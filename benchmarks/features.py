@@ -1,134 +1,105 @@
-"""Every feature, through Python and the command line, cold and warm, small and large.
+"""The features of the Python interface, cold and warm, small and large, beside their baselines.
 
-    python -m benchmarks.features [python] [commands]
+    python -m benchmarks.features [studies] [detection] [questions] [composite]
 
-Cold is the first call at that shape, and includes compiling. A command is cold with an empty
-compilation cache, and warm with another seed. Baselines are what one would write without rocopt.
+Cold is the first call at that shape, and includes compiling. Ratios are for warm calls.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
-import psutil
-from numpyro.infer import MCMC, NUTS
 
 import rocopt
-from rocopt.inference.batches import workers
+from benchmarks import baselines
+from benchmarks.timing import row, seconds
+from benchmarks.user_models import student
 from rocopt.models import Exoplanet, GaussianMean, spot_profiles
-from tests.models import imaging_twin
 
-CENTRE, SD = np.log(300), 3.5
-EXAMPLES = Path(__file__).parent.parent / "examples"
-
-
-def seconds(job):
-    began = time.perf_counter()
-    job()
-    return time.perf_counter() - began
+DEFAULT, ONE_CHANNEL, FOUR_CHANNELS = (10, 2, 4), (12, 1, 3), (18, 4, 3)
+NUMPY, NUTS = "NumPy and SciPy, without chains", "NumPyro's NUTS"
 
 
-def row(label, job, baseline=None):
-    """`baseline` is a description, and the seconds that it takes for the same work."""
-    cold, warm = seconds(job), seconds(job)
-    versus = "" if baseline is None else f"  {baseline[1] / warm:.3g} × {baseline[0]}"
-    print(f"{label:46} cold {cold:6.2f} s, warm {warm:6.3f} s{versus}", flush=True)
-    return warm
+def imaging(shape, datasets=10):
+    model = Exoplanet(spot_profiles(*shape), dist.LogNormal(np.log(300), 3.5))
+    return model, rocopt.simulate(model, 0.3, datasets)
 
 
-def imaging(shape):
-    model = Exoplanet(spot_profiles(*shape), dist.LogNormal(CENTRE, SD))
-    return model, rocopt.simulate(model, 0.3, 10)
+def study_row(shape, datasets):
+    model, xs = imaging(shape)
+    job = partial(rocopt.run_study, model, 0.3, datasets)
+    theirs = baselines.numpy_scores(model, xs, 2 * datasets)
+    return row(f"run_study, {shape}, {datasets:,} a side", job, NUMPY, theirs)
 
 
-def numpyro_seconds(model, x, draws):
-    """NumPyro's NUTS on the reduced likelihood, compiled, scaled up from 5,000 draws."""
-    with jax.enable_x64(True):
-        blocks, power = jax.jit(model.gram)(x)
-
-        def posterior():
-            w = jax.numpy.append(1.0, -numpyro.sample("eta", model.prior))
-            matrix = jax.numpy.einsum("i,j,ijab->ab", w, w, blocks)
-            numpyro.factor("x", -power * jax.numpy.linalg.slogdet(matrix)[1])
-
-        kernel = NUTS(posterior)
-        mcmc = MCMC(kernel, num_warmup=300, num_samples=10, progress_bar=False)
-        mcmc.run(jax.random.key(0))
-
-        def chain(state):
-            return jax.lax.scan(lambda s, _: (kernel.sample(s, (), {}), s.z), state, length=5000)
-
-        run = jax.jit(chain).lower(mcmc.last_state).compile()
-        return seconds(lambda: jax.block_until_ready(run(mcmc.last_state))) * draws / 5000
+def studies():
+    study, model = study_row(DEFAULT, 4000), imaging(DEFAULT)[0]
+    for shape, datasets in (DEFAULT, 10), (ONE_CHANNEL, 50_000), (FOUR_CHANNELS, 1000):
+        study_row(shape, datasets)
+    job = partial(rocopt.sweep, model, np.linspace(0.1, 1, 10))
+    row("sweep of 10 signals", job, "a study at each", 10 * study)
+    job = partial(rocopt.run_study, model, 0.3, min_pfa=1e-6)
+    row("run_study, min_pfa=1e-6", job, "a plain study of 3 million", study * 3e6 / 8000)
+    row("plan_study", partial(rocopt.plan_study, model, 0.3))
 
 
-def python():
-    cores = len(workers())
-    paper, xs = imaging((20, 2, 425))
-    nuts = "NumPyro's NUTS on every core", numpyro_seconds(paper, xs[0], 100_000) / cores
-    row(
-        "detect, (20, 2, 425), 100,000 draws",
-        lambda: rocopt.detect(paper, xs[0], draws=10**5),
-        nuts,
-    )
-
-    model, xs = imaging((10, 2, 4))
-    each = seconds(lambda: [imaging_twin.quadrature(model.profiles, x, CENTRE, SD, 41) for x in xs])
-    each /= len(xs) * cores
-    grid = "a 41 × 41 NumPy grid on every core"
-    study = row(
-        "run_study, 4,000 a side", lambda: rocopt.run_study(model, 0.3), (grid, 8000 * each)
-    )
-    row("run_study, 10 a side", lambda: rocopt.run_study(model, 0.3, 10), (grid, 20 * each))
-    row("detect_many, 10 datasets", lambda: rocopt.detect_many(model, xs), (grid, 10 * each))
-    signals = np.linspace(0.1, 1, 10)
-    swept = seconds(lambda: rocopt.sweep(model, signals))
-    print(f"sweep of 10 signals: {swept / study:.2f} warm studies", flush=True)
-    row("run_study, min_pfa=1e-9", lambda: rocopt.run_study(model, 0.3, min_pfa=1e-9))
-    row("check", lambda: rocopt.check(model))
-
-    normal, ys = GaussianMean(16), np.random.default_rng(0).normal(size=(100_000, 16))
-    row("sample, normal mean, 100,000 datasets", lambda: rocopt.sample(normal, ys, 200))
+def detection():
+    for shape in (20, 2, 425), (65, 4, 15):
+        model, xs = imaging(shape)
+        job = partial(rocopt.detect, model, xs[0], draws=10**5)
+        row(f"detect, {shape}, 100,000 draws", job, NUTS, baselines.imaging_nuts(model, xs[0], 1e5))
+    for shape, count in (DEFAULT, 10), (ONE_CHANNEL, 10_000):
+        model, xs = imaging(shape, count)
+        job = partial(rocopt.detect_many, model, xs)
+        theirs = baselines.imaging_nuts(model, xs[0], 4000 * count)
+        row(f"detect_many, {shape}, {count:,} datasets", job, NUTS, theirs)
+    model = student()
+    x = rocopt.simulate(model)[0]
+    each = baselines.numpyro_nuts(model.prior, partial(model.log_likelihood, x), 1)
+    job = partial(rocopt.detect, model, x, draws=10**5)
+    row("detect, a user's Student t, 100,000 draws", job, NUTS, 1e5 * each)
+    job = partial(rocopt.check, model)
+    row("check, the same", job, "ranks from 200 such draws a dataset", 2000 * 200 * each)
 
 
-def command(arguments, folder):
-    """The seconds that a command takes, and its peak memory in MB."""
-    settings = os.environ | {"XDG_CACHE_HOME": str(folder)}
-    settings.pop("JAX_COMPILATION_CACHE_DIR", None)
-    began, line = time.perf_counter(), [sys.executable, "-m", "rocopt", *map(str, arguments)]
-    quiet, peak = subprocess.DEVNULL, 0
-    child = psutil.Popen(line, cwd=folder, env=settings, stdout=quiet, stderr=quiet)
-    while child.poll() is None:
-        peak = max(peak, child.memory_info().rss)
-        time.sleep(0.02)
-    if child.returncode:
-        raise SystemExit(f"{line} failed")
-    return time.perf_counter() - began, peak / 1e6
+def questions():
+    model, plr, costs = GaussianMean(4), rocopt.PLR(), rocopt.Costs()
+    for datasets in 200, 100_000:
+        with tempfile.TemporaryDirectory() as folder:
+            study = rocopt.run_study(model, 0.5, datasets, draws=100, evaluations=256, out=folder)
+            theirs = "scikit-learn on each column", baselines.scikit_learn_rocs(*study.scores(plr))
+            for name, ask in {
+                "operating_point": lambda s: s.operating_point(plr, 0.1),
+                "surface": lambda s: s.surface(plr),
+                "risk": lambda s: rocopt.risk(s, plr, costs),
+            }.items():
+                fresh = [rocopt.load(folder) for _ in range(4)]  # a study remembers its sorts
+                job = partial(lambda ask, fresh: ask(fresh.pop()), ask, fresh)
+                row(f"{name} of the best PLR, {datasets:,} a side", job, *theirs)
+            path = Path(folder, "plain.npz")
+            np.savez(
+                path, **{f"{k}{h}": v for h in (0, 1) for k, v in (study.h0, study.h1)[h].items()}
+            )
+            theirs = seconds(lambda path=path: dict(np.load(path)), 3)
+            row(f"load, {datasets:,} a side", partial(rocopt.load, folder), "numpy.load", theirs)
 
 
-def commands():
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(Path(folder, "x.npy"), imaging((10, 2, 4))[1][0])
-        for first, again in [
-            (["--help"], []),
-            (["study"], ["--seed", 1]),
-            (["report", "results"], []),
-            (["detect", EXAMPLES / "imaging.toml", "x.npy"], ["--seed", 1]),
-        ]:
-            (cold, memory), (warm, _) = command(first, folder), command(first + again, folder)
-            print(f"rocopt {first[0]:8} cold {cold:5.2f} s, {memory:.0f} MB; warm {warm:5.2f} s")
+def composite():
+    model = GaussianMean(1)
+    for points, datasets in (4, 2000), (40, 20_000):
+        means = np.append(-1.0, np.linspace(1, 3, points - 1))
+        sizes = f"{points} points, {datasets:,} datasets"
+        job = partial(rocopt.least_favourable, model, means, datasets=datasets)
+        row(f"least_favourable, {sizes}", job, "HiGHS", baselines.maximin_by_highs(means, datasets))
+        job = partial(rocopt.power_envelope, model, means, datasets=datasets)
+        row(f"power_envelope, {sizes}", job, "NumPy", baselines.envelope_by_numpy(means, datasets))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (python, commands)}
+    parts = {part.__name__: part for part in (studies, detection, questions, composite)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for chosen in parser.parse_args().parts:

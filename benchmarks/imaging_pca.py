@@ -1,6 +1,5 @@
 """Sensitivity against vip_hci's PCA, on the same injections into the NACO beta Pictoris cube.
 
-    pip install vip_hci opencv-python-headless
     python -m benchmarks.imaging_pca FOLDER [--cache DIR] [--figure FILE]
 
 Every method reduces the same cubes from scratch. Its scores on each ring are standardised by those

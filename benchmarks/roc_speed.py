@@ -4,27 +4,16 @@ python -m benchmarks.roc_speed [--large]
 """
 
 import argparse
-import time
 import tracemalloc
-from collections.abc import Callable
 
 import numpy as np
 from sklearn import metrics
 
+from benchmarks.timing import seconds
 from rocopt.roc import Family, roc_curve
 
 
-def seconds(job: Callable[[], object], repeats: int = 1) -> float:
-    """The best of several runs."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def against_scikit_learn(scores: int = 10_000_000) -> None:
+def against_scikit_learn(scores: int) -> None:
     rng = np.random.default_rng(0)
     labels = np.arange(scores) >= scores // 2
     smooth = rng.normal(size=scores) + labels
@@ -41,10 +30,10 @@ def against_scikit_learn(scores: int = 10_000_000) -> None:
             ),
         }
         for quantity, pair in jobs.items():
-            ours, theirs = (seconds(job, 2) for job in pair)
+            ours, theirs = (seconds(job, 2 if scores > 10**5 else 20) for job in pair)
             print(
-                f"{quantity} of {scores:,} {name} scores: {ours:.2f} s, "
-                f"scikit-learn {theirs:.2f} s, {theirs / ours:.1f} times faster"
+                f"{quantity} of {scores:,} {name} scores: {ours:.2g} s, "
+                f"scikit-learn {theirs:.2g} s, {theirs / ours:.1f} times faster"
             )
 
 
@@ -86,7 +75,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true", help="also a million datasets a side")
     sizes = (100_000, 1_000_000) if parser.parse_args().large else (100_000,)
-    against_scikit_learn()
+    for count in 200, 10_000_000:
+        against_scikit_learn(count)
     for size in sizes:
         tuned_family(size, weighted=False)
         tuned_family(size, weighted=True)

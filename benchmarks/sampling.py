@@ -11,7 +11,9 @@ the parameters' draws; the peers' do not. Each peer gets a thread a core, the be
 import argparse
 import itertools
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import blackjax
 import jax
@@ -22,40 +24,39 @@ from blackjax.mcmc.slice import fixed_order, stepping_out
 from numpyro.infer.hmc import hmc
 
 import rocopt
-from rocopt.inference.batches import workers
+from benchmarks.timing import CORES, seconds
 from rocopt.inference.diagnostics import effective_size
 from rocopt.inference.target import summarise
-from rocopt.kernels import cast, compiler_options, to_host
+from rocopt.kernels import cast, compiler_options, kernel, to_host
 from rocopt.models import Exoplanet, spot_profiles
 from rocopt.models.lanes import lanes_first
 
 SHAPES = {"small": (10, 2, 4), "paper": (20, 2, 425)}
 DATASETS = {"small": 4096, "paper": 1024}
 SIGNAL, PRIOR_SD, DRAWS = 0.3, 2.0, 1000
-WIDE, NARROW = 256, 12  # datasets a thread: for lanes in vector units, and for one after another
+WIDE, NARROW = 240, 12  # datasets a thread: for lanes in vector units, and for one after another
 
 
-def workload(name):
+def workload(shape, datasets):
     """The model, and datasets of which every other one holds a signal."""
-    model = Exoplanet(spot_profiles(*SHAPES[name]), dist.LogNormal(np.log(SIGNAL), PRIOR_SD))
-    sides = [rocopt.simulate(model, SIGNAL, DATASETS[name] // 2, hypothesis=h) for h in (0, 1)]
-    xs = np.stack(sides, 1).reshape(-1, *SHAPES[name])
+    model = Exoplanet(spot_profiles(*shape), dist.LogNormal(np.log(SIGNAL), PRIOR_SD))
+    sides = [rocopt.simulate(model, SIGNAL, datasets // 2, hypothesis=h) for h in (0, 1)]
+    xs = np.stack(sides, 1).reshape(-1, *shape)
     return model, xs
 
 
 def speed(job, repeats):
     """`job` returns (datasets, draws) of log LR."""
-    seconds = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        log_lr = job()
-        seconds.append(time.perf_counter() - began)
-    return np.nansum(jax.jit(effective_size)(np.asarray(log_lr).T)) / min(seconds)
+    found = {}
+    took = seconds(lambda: found.update(log_lr=job()), repeats)
+    return np.nansum(jax.jit(effective_size)(np.asarray(found["log_lr"]).T)) / took
 
 
 def by_cholesky(model, summary, eta):
-    first, second = eta - summary.centre
-    weights = jnp.stack([first, second, first * first, first * second, second * second])
+    steps = list(eta - summary.centre)
+    weights = jnp.stack(
+        steps + [a * b for a, b in itertools.combinations_with_replacement(steps, 2)]
+    )
     matrix = jnp.eye(summary.terms.shape[1]) + jnp.tensordot(weights, summary.terms, 1)
     return -2 * summary.power * jnp.log(jnp.diag(jnp.linalg.cholesky(matrix))).sum()
 
@@ -91,6 +92,11 @@ def numpyro_nuts(density, key, start):
     return jax.lax.scan(one, first, length=DRAWS + 150)[1]
 
 
+def reduced(model, xs):
+    """The peers' input: float32 summaries, with the datasets first."""
+    return lanes_first(cast(to_host(summarise(model, xs[: WIDE * CORES])), "float32"))
+
+
 def peer_speed(model, summaries, sampler, likelihood, mapping, options):
     def log_prior(u):
         return -(((u - np.log(SIGNAL, dtype="f4")) / PRIOR_SD) ** 2).sum(-1) / 2
@@ -100,23 +106,25 @@ def peer_speed(model, summaries, sampler, likelihood, mapping, options):
             value = likelihood(model, job[0], jnp.exp(u)) + log_prior(u)
             return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
-        u, values = sampler(density, job[1], jnp.full(2, np.log(SIGNAL)))
+        u, values = sampler(density, job[1], jnp.full(len(job[0].centre), np.log(SIGNAL)))
         return (log_prior(u) - values)[-DRAWS:]
 
     def batch(number):
         width = WIDE if (likelihood, mapping) == (by_rocopt, "vmap") else NARROW
-        rows = slice(number * width, (number + 1) * width)
+        rows = np.arange(number * width, (number + 1) * width) % len(summaries.power)
         keys = jax.random.split(jax.random.key(number), width)
         return jax.tree.map(lambda x: x[rows], summaries), keys
 
     every = jax.vmap(chain) if mapping == "vmap" else lambda jobs: jax.lax.map(chain, jobs)
-    run, cores = jax.jit(every).lower(batch(0)).compile(options), len(workers())
+    lowered = jax.jit(every).lower(batch(0))
+    tuned = compiler_options(jax.default_backend(), lowered.as_text())
+    run = lowered.compile(tuned if options == "tuned" else {})
     # Batched LAPACK can deadlock across threads, so it runs in one and is credited with all.
-    threads = 1 if (likelihood, mapping) == (by_cholesky, "vmap") else cores
+    threads = 1 if (likelihood, mapping) == (by_cholesky, "vmap") else CORES
     batches = [batch(number) for number in range(threads)]
     with ThreadPoolExecutor(threads) as pool:
         rate = speed(lambda: np.vstack(list(pool.map(lambda b: np.asarray(run(b)), batches))), 1)
-    return rate * cores / threads
+    return rate * CORES / threads
 
 
 PEERS = {
@@ -126,23 +134,34 @@ PEERS = {
 }
 
 
-def compare(name, peers=tuple(PEERS)):
-    model, xs = workload(name)
+def compare(name):
+    model, xs = workload(SHAPES[name], DATASETS[name])
     rocopt.sample(model, xs, DRAWS)
     ours = speed(lambda: rocopt.sample(model, xs, DRAWS).log_lr01, 5)
     print(f"{name} {SHAPES[name]}, JAX {jax.__version__}\n  rocopt: {ours:.3g}", flush=True)
-    summaries = cast(to_host(summarise(model, xs[: WIDE * len(workers())])), "float32")
-    summaries, tuned = to_host(lanes_first(summaries)), compiler_options(jax.default_backend())
-    for label in peers:
-        rates = {
-            (mapping, "tuned" if options else "default"): peer_speed(
-                model, summaries, *PEERS[label], mapping, options
-            )
-            for mapping, options in itertools.product(("vmap", "map"), ({}, tuned))
-        }
+    summaries = reduced(model, xs)
+    for label, peer in PEERS.items():
+        settings = itertools.product(("vmap", "map"), ("default", "tuned"))
+        rates = {pair: peer_speed(model, summaries, *peer, *pair) for pair in settings}
         best = max(rates, key=rates.get)
         print(f"  {label} {best}: {rates[best]:.3g}, ratio {ours / rates[best]:.0f}", flush=True)
-    return ours
+    print("  rocopt's µs a dataset, by kernel:", profile(model, xs))
+
+
+def profile(model, xs):
+    """Where the time goes, with every core at work. The rest is Python and copying."""
+    spent, call = Counter(), kernel.__call__
+
+    def timed(self, *args, **static):
+        began = time.perf_counter()
+        result = call(self, *args, **static)
+        spent[self.__name__] += time.perf_counter() - began
+        return result
+
+    with mock.patch.object(kernel, "__call__", timed):
+        total = CORES * seconds(lambda: rocopt.sample(model, xs, DRAWS))
+    parts = [*spent.most_common(), ("the rest", total - spent.total())]
+    return ", ".join(f"{name} {1e6 * took / len(xs):.0f}" for name, took in parts)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,22 @@
-"""The cost of a draw over shapes of the imaging model, against its operation count.
+"""`sample` over shapes of the imaging model, against its operation count and against BlackJAX.
 
     python -m benchmarks.shapes
 
-A shape's excess is its time per operation over the mean (geometric) of its two neighbours'. Times
-are CPU seconds of all threads.
+A shape's excess is its time per operation over the mean (geometric) of its two neighbours'.
+BlackJAX has a Cholesky factorisation, every core, and the better of `vmap` and `lax.map`.
 """
 
-import time
+from functools import partial
 
 import numpy as np
-import numpyro.distributions as dist
 
 import rocopt
-from rocopt.models import Exoplanet, spot_profiles
+from benchmarks import sampling
+from benchmarks.timing import CORES, seconds
 
-SIZES = {1: (3, 7, 12, 16, 28, 29, 60), 4: (4, 8, 16, 28, 32, 60)}
+SIZES = {1: (3, 7, 13, 14, 30, 60), 4: (4, 8, 16, 32, 60)}
+#: Few and many datasets, as (n, channels, datasets).
+EXTREMES = (3, 1, 10), (60, 4, 10), (3, 1, 100_000)
 SAMPLER_OPERATIONS = 150  # a parameter: its random number, quantile, prior and box
 
 
@@ -23,28 +25,31 @@ def operations(size, channels):
     return terms * size**2 / 2 + size**3 / 6 + SAMPLER_OPERATIONS * channels
 
 
-def cost(size, channels):
-    """Seconds to compile, and seconds a draw, for determinants of this size."""
-    model = Exoplanet(spot_profiles(size + 5, channels, size // channels), dist.LogNormal(0.0, 1.5))
-    datasets, draws = (256, 1000) if size < 30 else (64, 500)
-    xs = np.random.default_rng(0).standard_t(5, (datasets, *model.profiles.shape))
-    seconds = []
-    for _ in range(2):
-        began = time.process_time()
-        rocopt.sample(model, xs, draws)
-        seconds.append(time.process_time() - began)
-    return seconds[0] - seconds[1], seconds[1] / (datasets * draws)
+def measure(size, channels, datasets):
+    """A line of text, and the seconds that one core takes for a draw."""
+    model, xs = sampling.workload((size + 5, channels, size // channels), datasets)
+    job = partial(rocopt.sample, model, xs, sampling.DRAWS, keep_params=datasets < 10_000)
+    found = {}
+    cold, warm = (seconds(lambda: found.update(chains=job()), n) for n in (1, 2))
+    peer = model, sampling.reduced(model, xs), sampling.blackjax_slice, sampling.by_cholesky
+    theirs = max(sampling.peer_speed(*peer, mapping, "tuned") for mapping in ("vmap", "map"))
+    each, ratio = (
+        CORES * warm / datasets / sampling.DRAWS,
+        found["chains"].ess.sum() / warm / theirs,
+    )
+    text = f"L = {channels}, n = {size:2}, {datasets:7,} datasets: {cold - warm:4.1f} s to compile"
+    return f"{text}, {each * 1e9:6.0f} ns a draw, {ratio:4.0f} × BlackJAX", each
 
 
 def main():
     for channels, sizes in SIZES.items():
-        compiling, each = np.array([cost(size, channels) for size in sizes]).T
-        rates = np.log(each / operations(np.array(sizes), channels))
+        rows = [measure(size, channels, 960 if size < 30 else 96) for size in sizes]
+        rates = np.log([each for _, each in rows] / operations(np.array(sizes), channels))
         padded = np.pad(rates, 1, "reflect")
-        excess = np.exp(rates - (padded[:-2] + padded[2:]) / 2)
-        for row in zip(sizes, compiling, each * 1e9, excess, strict=True):
-            text = "n = {:2}: {:4.1f} s to compile, {:6.0f} ns a draw, excess {:.1f}".format(*row)
-            print(f"L = {channels}, {text}", flush=True)
+        for (text, _), excess in zip(rows, rates - (padded[:-2] + padded[2:]) / 2, strict=True):
+            print(f"{text}, excess {np.exp(excess):.1f}", flush=True)
+    for case in EXTREMES:
+        print(measure(*case)[0], flush=True)
 
 
 if __name__ == "__main__":

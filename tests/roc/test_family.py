@@ -173,5 +173,5 @@ def test_bad_matrices_and_columns_are_refused():
         ValueError, match="1 of 4 H0 datasets have a NaN score, the first at index 2"
     ):
         Family([[1, 2], [1, 2], [1, np.nan], [1, 2]], np.ones((9, 2)))
-    with pytest.raises(ValueError, match="column must be below 2"):
+    with pytest.raises(ValueError, match="column must be a whole number from 0 to 1"):
         Family(np.ones((9, 2)), np.ones((9, 2))).p_value(1.0, 2)

@@ -1,0 +1,110 @@
+"""What one would write without rocopt. Each function returns seconds.
+
+Work on one dataset at a time is timed on a few, scaled up, and credited with every core.
+"""
+
+import jax
+import numpy as np
+import numpyro
+from numpyro.infer import MCMC, NUTS
+from scipy import optimize, sparse, special, stats
+from sklearn import metrics
+
+from benchmarks.timing import CORES, seconds
+from tests.models import imaging_twin
+
+EVALUATIONS = 2048
+
+
+def numpy_scores(model, xs, datasets):
+    """The BF, FBFs, PLR and GLRT of an imaging model, from weighted samples and one climb.
+
+    It gets as many samples as rocopt, with the prior for a free proposal, and runs no chain.
+    """
+    channels, prior = model.profiles.shape[1], model.prior.base_dist
+    rng, powers = np.random.default_rng(0), np.linspace(0, 3, 17)[:, None]
+
+    def scores(x):
+        eta = rng.lognormal(prior.loc, prior.scale, (EVALUATIONS, channels))
+        log_lr = imaging_twin.log_lr(model.profiles, x, eta)
+        order = log_lr.argsort()
+        peak = optimize.minimize(
+            lambda eta: imaging_twin.log_lr(model.profiles, x, eta),
+            eta[order[0]],
+            bounds=[(0, None)] * channels,
+        )
+        return (
+            special.logsumexp(-powers * log_lr, 1),
+            special.softmax(-log_lr[order]).cumsum(),
+            peak,
+        )
+
+    return seconds(lambda: list(map(scores, xs)), 2) / len(xs) * datasets / CORES
+
+
+def numpyro_nuts(prior, log_likelihood, draws):
+    """NumPyro's NUTS, compiled and warmed up for free, from a chain of 5,000."""
+    with jax.enable_x64(True):
+        kernel = NUTS(lambda: numpyro.factor("x", log_likelihood(numpyro.sample("eta", prior))))
+        mcmc = MCMC(kernel, num_warmup=300, num_samples=10, progress_bar=False)
+        mcmc.run(jax.random.key(0))
+
+        def chain(state):
+            return jax.lax.scan(lambda s, _: (kernel.sample(s, (), {}), s.z), state, length=5000)
+
+        run = jax.jit(chain).lower(mcmc.last_state).compile()
+        return seconds(lambda: jax.block_until_ready(run(mcmc.last_state))) * draws / 5000 / CORES
+
+
+def imaging_nuts(model, x, draws):
+    """`numpyro_nuts` on an imaging model's reduced likelihood."""
+    with jax.enable_x64(True):
+        blocks, power = jax.jit(model.gram)(x)
+
+    def log_likelihood(eta):
+        w = jax.numpy.append(1.0, -eta)
+        return -power * jax.numpy.linalg.slogdet(jax.numpy.einsum("i,j,ijab->ab", w, w, blocks))[1]
+
+    return numpyro_nuts(model.prior, log_likelihood, draws)
+
+
+def scikit_learn_rocs(h0, h1):
+    """The ROC of each column of two score matrices, from which to read an optimum or a risk."""
+    labels, scores = np.arange(len(h0) + len(h1)) >= len(h0), np.nan_to_num(np.vstack([h0, h1]))
+    return seconds(lambda: [metrics.roc_curve(labels, column) for column in scores.T])
+
+
+def _normal_densities(means, datasets):
+    rng = np.random.default_rng(0)
+    x = np.append(np.zeros(datasets), rng.choice(means, datasets)) + rng.normal(size=2 * datasets)
+    densities = stats.norm.pdf(x, np.append(0, means)[:, None])
+    weights = densities / (densities[0] + densities[1:].mean(0))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def maximin_by_highs(means, datasets, pfa=0.1):
+    """The maximin test of a normal mean as a linear programme, on one pool of datasets."""
+
+    def solve():
+        weights = _normal_densities(means, datasets) * datasets
+        rows = np.c_[np.vstack([weights[0], -weights[1:]]), np.arange(len(weights)) > 0]
+        limits = np.append(pfa * datasets, np.zeros(len(means)))
+        bounds = [(0, 1)] * (2 * datasets) + [(0, None)]
+        cost = np.append(np.zeros(2 * datasets), -1)
+        assert optimize.linprog(cost, sparse.csr_array(rows), limits, bounds=bounds).success
+
+    return seconds(solve)
+
+
+def envelope_by_numpy(means, datasets, pfa=0.1):
+    """The PD of each mean's best test at every mean, with `datasets` simulated at each."""
+
+    def solve():
+        x = np.random.default_rng(0).normal(
+            np.append(0, means)[:, None], 1, (1 + len(means), datasets)
+        )
+        for mean in means:
+            scores = (x**2 - (x - mean) ** 2) / 2
+            np.mean(scores[1:] > np.quantile(scores[0], 1 - pfa), 1)
+
+    return seconds(solve)
