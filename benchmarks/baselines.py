@@ -3,14 +3,18 @@
 Work on one dataset at a time is timed on a few, scaled up, and credited with every core.
 """
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS
-from scipy import optimize, sparse, special, stats
+from scipy import optimize, sparse, special
 from sklearn import metrics
 
 from benchmarks.timing import CORES, seconds
+from benchmarks.user_models import model_of
 from tests.models import imaging_twin
 
 EVALUATIONS = 2048
@@ -74,21 +78,28 @@ def scikit_learn_rocs(h0, h1):
     return seconds(lambda: [metrics.roc_curve(labels, column) for column in scores.T])
 
 
-def _normal_densities(means, datasets):
-    rng = np.random.default_rng(0)
-    x = np.append(np.zeros(datasets), rng.choice(means, datasets)) + rng.normal(size=2 * datasets)
-    densities = stats.norm.pdf(x, np.append(0, means)[:, None])
-    weights = densities / (densities[0] + densities[1:].mean(0))
-    return weights / weights.sum(1, keepdims=True)
+def normal_model():
+    """A user's model for the two baselines below: the centre of 30 normal values."""
+    return model_of(lambda centre: dist.Normal(centre).expand([30]), dist.Normal(), 0.0)
 
 
-def maximin_by_highs(means, datasets, pfa=0.1):
-    """The maximin test of a normal mean as a linear programme, on one pool of datasets."""
+def _data(centres):
+    return centres[..., None] + np.random.default_rng(0).normal(size=(*centres.shape, 30))
+
+
+def _log_density(x, centre):
+    return -((x - centre) ** 2).sum(-1) / 2
+
+
+def maximin_by_highs(centres, datasets, pfa=0.1):
+    """The maximin test as a linear programme, on one pool of datasets."""
 
     def solve():
-        weights = _normal_densities(means, datasets) * datasets
+        x = _data(np.append(np.zeros(datasets), np.resize(centres, datasets)))
+        densities = special.softmax([_log_density(x, c) for c in (0, *centres)], 0)
+        weights = densities / (densities[0] + densities[1:].mean(0))
         rows = np.c_[np.vstack([weights[0], -weights[1:]]), np.arange(len(weights)) > 0]
-        limits = np.append(pfa * datasets, np.zeros(len(means)))
+        limits = np.append(pfa * datasets, np.zeros(len(centres)))
         bounds = [(0, 1)] * (2 * datasets) + [(0, None)]
         cost = np.append(np.zeros(2 * datasets), -1)
         assert optimize.linprog(cost, sparse.csr_array(rows), limits, bounds=bounds).success
@@ -96,15 +107,25 @@ def maximin_by_highs(means, datasets, pfa=0.1):
     return seconds(solve)
 
 
-def envelope_by_numpy(means, datasets, pfa=0.1):
-    """The PD of each mean's best test at every mean, with `datasets` simulated at each."""
+def envelope_by_numpy(centres, datasets, pfa=0.1):
+    """The PD of each centre's best test at every centre, with the datasets shared among them."""
 
     def solve():
-        x = np.random.default_rng(0).normal(
-            np.append(0, means)[:, None], 1, (1 + len(means), datasets)
-        )
-        for mean in means:
-            scores = (x**2 - (x - mean) ** 2) / 2
-            np.mean(scores[1:] > np.quantile(scores[0], 1 - pfa), 1)
+        null = _data(np.zeros(datasets))
+        signals = _data(np.repeat(centres[:, None], datasets // len(centres), 1))
+        bases = [_log_density(x, 0) for x in (null, signals)]
+        for centre in centres:
+            h0, h1 = (
+                _log_density(x, centre) - b for x, b in zip((null, signals), bases, strict=True)
+            )
+            np.mean(h1 > np.quantile(h0, 1 - pfa), 1)
 
-    return seconds(solve)
+    return seconds(solve, 2)
+
+
+def numpy_load(folder):
+    """A saved study's chunks, read and joined."""
+    sides = [sorted(Path(folder, "chunks", side).iterdir()) for side in ("h0", "h1")]
+    return seconds(
+        lambda: [np.concatenate([np.load(f)["rows"] for f in files]) for files in sides], 3
+    )

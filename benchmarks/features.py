@@ -8,14 +8,13 @@ Cold is the first call at that shape, and includes compiling. Ratios are for war
 import argparse
 import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
 
 import rocopt
 from benchmarks import baselines
-from benchmarks.timing import row, seconds
+from benchmarks.timing import row
 from benchmarks.user_models import student
 from rocopt.models import Exoplanet, GaussianMean, spot_profiles
 
@@ -79,18 +78,14 @@ def questions():
                 fresh = [rocopt.load(folder) for _ in range(4)]  # a study remembers its sorts
                 job = partial(lambda ask, fresh: ask(fresh.pop()), ask, fresh)
                 row(f"{name} of the best PLR, {datasets:,} a side", job, *theirs)
-            path = Path(folder, "plain.npz")
-            np.savez(
-                path, **{f"{k}{h}": v for h in (0, 1) for k, v in (study.h0, study.h1)[h].items()}
-            )
-            theirs = seconds(lambda path=path: dict(np.load(path)), 3)
+            theirs = baselines.numpy_load(folder)
             row(f"load, {datasets:,} a side", partial(rocopt.load, folder), "numpy.load", theirs)
 
 
 def composite():
-    model = GaussianMean(1)
+    model = baselines.normal_model()
     for points, datasets in (4, 2000), (40, 20_000):
-        means = np.append(-1.0, np.linspace(1, 3, points - 1))
+        means = np.append(-0.2, np.linspace(0.2, 0.8, points - 1))
         sizes = f"{points} points, {datasets:,} datasets"
         job = partial(rocopt.least_favourable, model, means, datasets=datasets)
         row(f"least_favourable, {sizes}", job, "HiGHS", baselines.maximin_by_highs(means, datasets))

@@ -75,7 +75,7 @@ def filters(observation):
     """VIP's aperture one FWHM across, and a PSF-matched filter less its local mean."""
     dy, dx = np.mgrid[-5:6, -5:6]
     near = np.hypot(dx, dy) <= 5
-    core = observation.psf.at(dx, dy)[0]
+    core = observation.psf.at(np.zeros(1), np.zeros(1), dx.ravel(), dy.ravel()).reshape(dx.shape)
     aperture = np.clip(observation.fwhm / 2 + 0.5 - np.hypot(dx, dy), 0, 1)
     return {"": aperture, ", matched filter": near * (core - core[near].mean())}
 

@@ -48,12 +48,13 @@ def compare(channels, frames, size):
     warm = row(f"search, {label}", lambda: found.append(imaging.search(cube, angles, psf)))
     for name, theirs in peers(cube[0], angles, psf).items():
         print(f"    {channels * theirs / warm:5.3g} × {name}", flush=True)
-    options = {"plot": False, **QUICK}
+    arms = round(imaging.contrast_curve(found[0]).positions.mean())
+    options = {"plot": False, "nbranch": arms, **QUICK}
     theirs = channels * seconds(
         lambda: contrast_curve(cube[0], angles, psf, FWHM, 1, 1.0, pca, **options)
     )
     job = partial(imaging.contrast_curve, found[0])
-    row(f"contrast_curve, {label}", job, "full-frame PCA's, on one arm", theirs)
+    row(f"contrast_curve, {label}", job, "full-frame PCA's, from as many sources", theirs)
 
 
 if __name__ == "__main__":

@@ -24,9 +24,8 @@ INTERNAL = """
     BaseModel Detector.at Detector.calibrated Detector.members Detector.requires Detector.scorer
     Detector.scores Detector.scores_as_tuned Detector.settings BayesRule.same_function
     Statistic.same_function ConditionalLR.between Costs.varies Family.calibration_rows
-    Family.require Field.prepare Field.products Field.whitener Field.without Search.scorer
-    Study.design Study.family Study.fingerprint Study.grids Study.members Study.origins
-    Study.parts
+    Family.require Field.products Field.whitener Field.without Search.scorer Study.design
+    Study.family Study.fingerprint Study.grids Study.members Study.origins Study.parts
 """.split()  # noqa: SIM905
 
 

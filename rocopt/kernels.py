@@ -200,10 +200,11 @@ def compiler_options(platform: str, program: str = "") -> dict[str, Any]:
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_parallel_codegen_split_count": 4,
     }
-    if OLD_XLA:
+    if OLD_XLA and "optimization_barrier" in program:
         # The first drops our barriers before they can stop a fusion. Without it, the second
         # aborts the process on a small loop that holds one.
         skipped += ["cse_barrier_expander", "small-while-loop-hoisting"]
+    if OLD_XLA:
         # The newer emitters leave many broadcasts scalar, but only they scatter to many
         # places quickly.
         indices = _SCATTER_INDICES.findall(program)

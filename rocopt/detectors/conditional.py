@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from scipy.special import logsumexp
 
 from rocopt.detectors.base import Analysed
 from rocopt.detectors.ratios import RatioTest, shown
@@ -84,6 +83,16 @@ def log_densities(
     return evidence.scaled(np.array(plan.powers))[0][:, :1].T
 
 
+def log_mixture(logs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """log Σ weights[i] · exp(logs[i]). SciPy's `logsumexp` is ten times slower at it."""
+    logs, weights = logs[weights > 0], weights[weights > 0]
+    if len(logs) == 1:
+        return logs[0] + np.log(weights[0])
+    top = np.nan_to_num(logs.max(0), posinf=0, neginf=0)
+    with np.errstate(divide="ignore"):
+        return top + np.log(np.einsum("i,ij", weights, np.exp(logs - top)))
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class ConditionalLR(RatioTest):
     """The likelihood ratio at given parameter values: the best test if those are the truth.
@@ -136,7 +145,7 @@ class ConditionalLR(RatioTest):
         summaries, means = summarise(seen.model, seen.xs), []
         for h, (points, weights) in enumerate(self._sides(seen.model)):
             values = log_densities(seen.model, summaries, h, points, seen.posterior, seen.plan)
-            means.append(logsumexp(values, 0, weights[:, None]))
+            means.append(log_mixture(values, weights))
         return (means[1] - means[0])[:, None]
 
     def __repr__(self) -> str:

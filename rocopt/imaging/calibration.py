@@ -32,7 +32,7 @@ class Widening:
     def _log_factor(self, ring: int) -> float:
         if ring not in self._log_factors:
             near = range(max(ring - NEIGHBOURS, 0), ring + NEIGHBOURS + 1)
-            samples = np.concatenate([self.sample(each) for each in near])
+            samples = np.concatenate([self._sample(each) for each in near])
             places, snr = samples[:, 0] + 1j * samples[:, 1], samples[:, 2:]
             distances = np.abs(places[:, None] - places[np.abs(snr[:, 0]) > SOURCE_SNR])
             empty = snr[(distances > SOURCE_FWHMS * self._fwhm).all(axis=1)]
@@ -41,7 +41,7 @@ class Widening:
             self._log_factors[ring] = float(np.interp(-1.0, -falling, np.log(FACTORS)))
         return self._log_factors[ring]
 
-    def sample(self, ring: int) -> np.ndarray:
+    def _sample(self, ring: int) -> np.ndarray:
         """Rows of x, y, and the S/N at each of the factors."""
         if ring not in self._samples:
             radius = ring_radius(ring, self._fwhm)

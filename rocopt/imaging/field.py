@@ -6,12 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 import numpyro.distributions as dist
 
-from rocopt.imaging.calibration import NEIGHBOURS, Widening
-from rocopt.imaging.noise import NoisePrior, StationaryNoise, Whitener, ring_place
+from rocopt.imaging.calibration import Widening
+from rocopt.imaging.noise import NoisePrior, StationaryNoise, Whitener
 from rocopt.imaging.observation import Observation, pair
 from rocopt.imaging.patches import Cells, Patch
 from rocopt.imaging.reduction import Products, by_flux
-from rocopt.inference.batches import in_parallel
 from rocopt.models import Exoplanet
 from rocopt.models.gram import GramModel
 
@@ -60,15 +59,6 @@ class Field:
         _check_noise(self.cells)
         self.noise = NoisePrior(self.cells, noise)
         self._widening = None if noise else Widening(self.cells, self.noise, self.spectra)
-
-    def prepare(self, inner: float, outer: float) -> None:
-        """Fit the noise between two separations on every core. Otherwise it is fitted as needed."""
-        if self._widening is None:
-            return
-        first, last = (ring_place(end, self.observation.fwhm)[0] for end in (inner, outer))
-        rings = range(last + 1 + NEIGHBOURS, max(first - NEIGHBOURS, 0) - 1, -1)  # slowest first
-        list(in_parallel(self.noise.ring, [last + 2 + NEIGHBOURS, *rings]))
-        list(in_parallel(self._widening.sample, rings))
 
     def model(self, x: float, y: float) -> tuple[Exoplanet, np.ndarray]:
         """The model that a search uses at (x, y), and its dataset: the cells along the track."""

@@ -143,8 +143,6 @@ def _maps(
     if not any(map(field.cells.patch, x.tolist(), y.tolist())):
         raise ValueError(f"radii {radii} hold no position whose track lies on usable pixels.")
 
-    field.prepare(*field.observation.polar(x[[0, -1]], y[[0, -1]])[0])
-
     def work(padded: np.ndarray) -> Arrays:
         indices = np.unique(padded)
         return scorer.chunk(field, x[indices], y[indices], np.zeros(indices.size))

@@ -8,11 +8,14 @@ where a is the local amplitude of the fluctuations, relative to the patch's mean
 their own levels and one common correlation. The overall scale is fitted at each position.
 """
 
+import math
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
+from scipy.linalg import blas
 
 from rocopt.imaging.patches import Cells, Patch
 from rocopt.imaging.pixels import smooth
@@ -21,6 +24,8 @@ LARGEST_BLOCK = 512  # longer patches are cut into uncorrelated blocks, so that 
 HALO_FWHMS = 3.0
 RING_RATIO = 1.2
 PATCHES_PER_RING = 4
+# Changes in each field of `Shape` that move the evidence about equally. They halve the search.
+_STEPS = np.array([0.15, 1.0, 3.0, 0.7, 1.0])
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,8 @@ class Whitener:
     def across_cells(self, values: np.ndarray) -> np.ndarray:
         """Whiten the last axis."""
         flat = values.reshape(-1, values.shape[-1]).T
-        blocks = zip(self.cells, np.array_split(flat, len(self.cells)), strict=True)
-        solved = [
-            linalg.solve_triangular(*block, lower=True, check_finite=False) for block in blocks
-        ]
+        blocks = zip(self.cells, _blocks(len(flat)), strict=True)
+        solved = [blas.dtrsm(1.0, factor, flat[rows], lower=True) for factor, rows in blocks]
         return np.concatenate(solved).T.reshape(values.shape)
 
     def log_det(self) -> float:
@@ -92,7 +95,7 @@ class NoisePrior:
             odds = self.fixed.weight / (1 - self.fixed.weight)
             return Shape(np.log(self.fixed.length), np.log(odds) if odds else -np.inf)
         ring, share = ring_place(separation, self._fwhm)
-        inner, outer = self.ring(ring), self.ring(ring + 1)
+        inner, outer = self._ring(ring), self._ring(ring + 1)
         return Shape(*(inner + share * (outer - inner)))
 
     def whitener(self, patch: Patch, shape: Shape) -> Whitener:
@@ -102,16 +105,16 @@ class NoisePrior:
         independent = np.exp(shape.log_independent)
         channels = (1 - independent + independent * np.eye(levels.size)) * np.outer(levels, levels)
         amplitude = np.exp(log_amplitude.mean(axis=0) - log_amplitude.mean())
-        blocks = np.array_split(np.arange(amplitude.size), -(-amplitude.size // LARGEST_BLOCK))
         factors = [
-            self._factor(patch.rows[b], patch.columns[b], amplitude[b], shape) for b in blocks
+            self._factor(patch.rows[b], patch.columns[b], amplitude[b], shape)
+            for b in _blocks(amplitude.size)
         ]
         return Whitener(np.linalg.cholesky(channels), factors)
 
     def log_evidence(self, patch: Patch, shape: Shape) -> float:
         """log p(patch | H0) at the best overall scale, up to a constant."""
         whitener = self.whitener(patch, shape)
-        data = whitener.across_cells(linalg.helmert(patch.data.shape[1]) @ patch.data)
+        data = whitener.across_cells(contrasts(patch.data.shape[1]) @ patch.data)
         data = np.concatenate(np.tensordot(np.linalg.inv(whitener.channels), data, 1), axis=1)
         n, d = data.shape
         eigenvalues = np.linalg.eigvalsh(data @ data.T).clip(0)
@@ -124,7 +127,7 @@ class NoisePrior:
     ) -> np.ndarray:
         # Cells lie on a lattice, so the kernel is tabulated once for every offset.
         height, width = np.ptp(rows), np.ptp(columns)
-        dy, dx = np.ogrid[-height : height + 1, -width : width + 1]
+        dy, dx = np.arange(-height, height + 1)[:, None], np.arange(-width, width + 1)
         half_squared = (dx**2 + dy**2) * self._cells.size**2 / 2
         speckle = shape.log_speckle - half_squared * np.exp(-2 * shape.log_length)
         halo = shape.log_halo - half_squared / (HALO_FWHMS * self._fwhm) ** 2
@@ -137,11 +140,11 @@ class NoisePrior:
         matrix.flat[:: amplitude.size + 1] += amplitude ** (2 * shape.gamma)
         return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
 
-    def ring(self, ring: int) -> np.ndarray:
-        """A ring's fitted `Shape`. One with no usable patch takes that of the next one inwards."""
+    def _ring(self, ring: int) -> np.ndarray:
+        """A ring with no usable patch takes the parameters of the next one inwards."""
         if ring not in self._rings:
             patches = self._patches(ring_radius(ring, self._fwhm))
-            self._rings[ring] = self._fit(patches) if patches or not ring else self.ring(ring - 1)
+            self._rings[ring] = self._fit(patches) if patches or not ring else self._ring(ring - 1)
         return self._rings[ring]
 
     def _patches(self, separation: float) -> list[Patch]:
@@ -153,8 +156,9 @@ class NoisePrior:
         log_fwhm = np.log(self._fwhm)
         start = np.array([log_fwhm - 0.7, 2.0, 2.0, 0.5, -0.2])
         bounds = [(log_fwhm - 2, log_fwhm + 0.5), (-6, 12), (-6, 12), (0, 1), (-4, 0)]
+        steps = _STEPS
         if len(self._cells.data) == 1:
-            start, bounds = start[:-1], bounds[:-1]
+            start, bounds, steps = start[:-1], bounds[:-1], steps[:-1]
         if not patches:
             return start
         count = sum(patch.data.size for patch in patches)
@@ -165,13 +169,25 @@ class NoisePrior:
         # Measured from its start, the loss stops the search alike in any units of the cube.
         origin = loss(start)
         best = optimize.minimize(
-            lambda values: 100 * (loss(values) - origin),
-            start,
+            lambda scaled: 100 * (loss(scaled * steps) - origin),
+            start / steps,
             method="L-BFGS-B",
-            bounds=bounds,
-            options={"eps": 1e-4, "ftol": 1e-5, "maxiter": 40},
+            bounds=np.array(bounds) / steps[:, None],
+            options={"eps": 1e-4, "ftol": 1e-4, "maxiter": 40},
         )
-        return best.x
+        return best.x * steps
+
+
+def _blocks(cells: int) -> list[slice]:
+    """Even parts of at most `LARGEST_BLOCK` cells."""
+    count = -(-cells // LARGEST_BLOCK)
+    return [slice(cells * k // count, cells * (k + 1) // count) for k in range(count)]
+
+
+@cache
+def contrasts(frames: int) -> np.ndarray:
+    """Orthonormal rows that are blind to the mean frame."""
+    return linalg.helmert(frames)
 
 
 def ring_radius(ring: int, fwhm: float) -> float:
@@ -191,9 +207,11 @@ def best_scale(eigenvalues: np.ndarray, d: int) -> float:
     relative = eigenvalues.clip(1e-14 * mean) / mean
 
     def slope(log_scale: float) -> float:
-        return (relative / (relative + np.exp(log_scale))).sum() - n * d / (n + d)
+        return relative @ (1 / (relative + math.exp(log_scale))) - n * d / (n + d)
 
-    return mean * np.exp(optimize.brentq(slope, -50, 10, xtol=1e-10))
+    # At these ends, every term is above or below its share d / (n + d).
+    low, high = (math.log(end * n / d) for end in (relative.min() / 2, relative.max() * 2))
+    return mean * math.exp(optimize.brentq(slope, low, high, xtol=1e-10))
 
 
 def _log_amplitude(cells: Cells) -> np.ndarray:

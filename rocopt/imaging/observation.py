@@ -52,9 +52,8 @@ class Observation:
 
     def profiles(self, x: float, y: float) -> np.ndarray:
         """A source of unit flux at (x, y), in the shape of `cube`."""
-        rows, columns = np.indices(self.cube.shape[2:])
-        along_x, along_y = self.track(x, y)
-        return self.psf.at(columns - along_x[:, None, None], rows - along_y[:, None, None])
+        rows, columns = np.indices(self.cube.shape[2:]).reshape(2, -1)
+        return self.psf.at(*self.track(x, y), columns, rows).reshape(self.cube.shape)
 
     def __str__(self) -> str:
         channels, frames, height, width = self.cube.shape

@@ -1,6 +1,7 @@
 """The part of the sequence that bears on one position."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -58,11 +59,10 @@ class Cells:
 
     def profiles(self, x: float, y: float, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """A source of unit flux at (x, y), in these cells: (channels, frames, cells)."""
-        along_x, along_y = self.observation.track(x, y)
-        dx, dy = self._pixel(columns) - along_x[:, None], self._pixel(rows) - along_y[:, None]
-        return self._psf.at(dx, dy)
+        along_x, along_y = (along - self._pixel(0) for along in self.observation.track(x, y))
+        return self._psf.at(along_x, along_y, columns * self.size, rows * self.size)
 
-    def _pixel(self, index: np.ndarray) -> np.ndarray:
+    def _pixel(self, index: Any) -> Any:
         return index * self.size + (self.size - 1) / 2
 
     def _near_track(self, x: float, y: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,9 +1,12 @@
 """The image of a point source, at any sub-pixel offset."""
 
 import numpy as np
-from scipy import ndimage, signal
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 from rocopt.imaging.pixels import fill_gaps
+
+_CUBIC_B_SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 
 
 class Psf:
@@ -16,23 +19,28 @@ class Psf:
         self.stamps, self.centers = stamps, centers
         # A border of zeros keeps the values continuous at the stamp's edge.
         self._splines = [
-            ndimage.spline_filter(np.pad(stamp, 1), mode="constant") for stamp in stamps
+            np.pad(ndimage.spline_filter(np.pad(stamp, 1), mode="mirror"), (1, 2), "reflect")
+            for stamp in stamps
         ]
 
-    def at(self, dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
-        """Values at offsets from the source, with a leading axis of channels."""
-        dx, dy = np.broadcast_arrays(dx, dy)
+    def at(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Sources at each (x, y), seen in pixels at whole `columns` and `rows`.
+
+        The result is (channels, sources, pixels).
+        """
         return np.stack(
             [
-                ndimage.map_coordinates(spline, [dy + y, dx + x], prefilter=False)
-                for spline, (x, y) in zip(self._splines, self.centers + 1, strict=True)
+                _shifted(spline, center_x - x, center_y - y, columns, rows)
+                for spline, (center_x, center_y) in zip(
+                    self._splines, self.centers + 1, strict=True
+                )
             ]
         )
 
     def binned(self, size: int) -> "Psf":
         """The PSF as seen by square cells of `size` pixels; offsets stay in pixels."""
-        box = np.full((size, size), size**-2.0)
-        stamps = np.stack([signal.convolve2d(stamp, box) for stamp in self.stamps])
+        padded = np.pad(self.stamps, [(0, 0), *[(size - 1, size - 1)] * 2])
+        stamps = sliding_window_view(padded, (size, size), (1, 2)).mean((-2, -1))
         return Psf(stamps, self.centers + (size - 1) / 2)
 
     def reach(self, fraction: float) -> float:
@@ -40,6 +48,31 @@ class Psf:
         peaks = self.stamps.max(axis=(1, 2), keepdims=True)
         channel, y, x = np.nonzero(np.abs(self.stamps) >= min(fraction, 1.0) * peaks)
         return float(np.hypot(x - self.centers[channel, 0], y - self.centers[channel, 1]).max())
+
+
+def _shifted(
+    spline: np.ndarray, x: np.ndarray, y: np.ndarray, columns: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """A cubic spline at (columns + x, rows + y), for each (x, y).
+
+    A source lies alike between all pixels, so one set of 4 × 4 weights shifts its whole image.
+    """
+    (down, row), (across, column) = _taps(y, rows), _taps(x, columns)
+    height, width = (size - 4 for size in spline.shape)
+    inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    if not inside.any():
+        return np.zeros(inside.shape)
+    top, left = max(row.min(), 0), max(column.min(), 0)
+    windows = sliding_window_view(spline[top : row.max() + 4, left : column.max() + 4], (4, 4))
+    images = (down[:, :, None] * across[:, None]).reshape(-1, 16) @ windows.reshape(-1, 16).T
+    starts = np.arange(len(x))[:, None] * images.shape[1] - top * windows.shape[1] - left
+    return images.take(row * windows.shape[1] + column + starts, mode="clip") * inside
+
+
+def _taps(offsets: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights of four neighbouring knots for each offset, and the first knot at each pixel."""
+    whole, part = np.divmod(offsets[:, None], 1)
+    return part ** np.arange(4) @ _CUBIC_B_SPLINE, whole.astype(int) + pixels
 
 
 def clean_stamp(stamp: np.ndarray) -> np.ndarray:

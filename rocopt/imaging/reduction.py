@@ -1,16 +1,12 @@
 """A patch reduced to the small matrices on which its likelihood depends."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
-from scipy import linalg
 
-from rocopt.imaging.noise import Whitener, best_scale
+from rocopt.imaging.noise import Whitener, best_scale, contrasts
 from rocopt.imaging.patches import Patch
 from rocopt.models.exoplanet import white_noise_score
-
-_helmert = cache(linalg.helmert)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +51,12 @@ class Products:
     @classmethod
     def of(cls, patch: Patch, whitener: Whitener, spectra: np.ndarray) -> "Products":
         """`spectra` is (fluxes, channels): which channels each flux lights."""
-        both = _helmert(patch.data.shape[1]) @ np.stack([patch.data, patch.profiles])
+        both = contrasts(patch.data.shape[1]) @ np.stack([patch.data, patch.profiles])
         data, profiles = whitener.across_cells(both)
         mix = np.linalg.inv(whitener.channels)
-        terms = [np.tensordot(mix, data, 1), *(np.tensordot(mix * s, profiles, 1) for s in spectra)]
-        count, (channels, n, cells) = len(terms), data.shape
-        rows = np.stack(terms).swapaxes(1, 2).reshape(count * n, channels * cells)
+        count, (channels, n, cells) = 1 + len(spectra), data.shape
+        terms = [mix @ data.swapaxes(0, 1), *(mix * s @ profiles.swapaxes(0, 1) for s in spectra)]
+        rows = np.concatenate(terms).reshape(count * n, channels * cells)
         return cls((rows @ rows.T).reshape(count, n, count, n).swapaxes(1, 2), channels * cells)
 
     def with_source(self, flux: float) -> "Products":
@@ -97,20 +93,22 @@ def by_flux(cells: np.ndarray, spectra: np.ndarray) -> np.ndarray:
 
 def _scatter(blocks: np.ndarray, flux: np.ndarray) -> np.ndarray:
     weights = np.append(1.0, -flux)
-    return np.tensordot(np.outer(weights, weights), blocks, 2)
+    return (np.outer(weights, weights).ravel() @ blocks.reshape(weights.size**2, -1)).reshape(
+        blocks.shape[2:]
+    )
 
 
 def _fit_flux(blocks: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray]:
     """Reweighted least squares, which raises the likelihood at every step."""
     precision, flux = np.eye(blocks.shape[-1]), np.zeros(len(blocks) - 1)
     for iteration in range(100):
-        traces = np.tensordot(blocks, precision, 2)
+        traces = blocks.reshape(*blocks.shape[:2], -1) @ precision.ravel()
         step = np.linalg.solve(traces[1:, 1:], traces[1:, 0]) - flux
         flux = flux + step
         if iteration and 2 * power * step @ traces[1:, 1:] @ step < 1e-3:
             break
         precision = np.linalg.inv(_scatter(blocks, flux))
-    halves = np.tensordot(np.append(1.0, -flux), blocks[:, 1:], 1)
+    halves = np.einsum("i,ijab->jab", np.append(1.0, -flux), blocks[:, 1:])
     slopes = precision @ (halves + halves.swapaxes(1, 2))
     information = power * (2 * traces[1:, 1:] - np.einsum("pij,qji->pq", slopes, slopes))
     return flux, information

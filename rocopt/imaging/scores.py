@@ -1,5 +1,6 @@
 """Detection statistics and flux estimates at a list of positions."""
 
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 
@@ -19,6 +20,8 @@ Arrays = dict[str, np.ndarray]
 
 # On matrices this small, BLAS threads cost far more than they save.
 one_blas_thread = threadpool_limits.wrap(limits=1, user_api="blas")
+# Threads that reduce patches at once only fight over the interpreter. The others run the engine.
+_reducing = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +68,17 @@ class Scorer:
     def chunk(self, field: Field, x: np.ndarray, y: np.ndarray, added: np.ndarray) -> Arrays:
         """The same, for positions few enough to hold in memory at once."""
         arrays = blank(field, x.shape)
+        with _reducing:
+            reductions = self._reductions(field, x, y, added, arrays)
+        if reductions:
+            for name, values in self.posterior(field, reductions).items():
+                arrays[name][arrays["covered"]] = values
+        return arrays
+
+    def _reductions(
+        self, field: Field, x: np.ndarray, y: np.ndarray, added: np.ndarray, arrays: Arrays
+    ) -> list[Reduction]:
+        """Those of the positions that are covered, which it marks in `arrays`."""
         reductions = []
         for index in range(x.size):
             if patch := field.cells.patch(x[index], y[index]):
@@ -75,10 +89,7 @@ class Scorer:
                 reductions.append(reduction)
                 arrays["covered"][index] = True
                 arrays["log_glrt2"][index] = log_glrt2(patch, field.spectra)
-        if reductions:
-            for name, values in self.posterior(field, reductions).items():
-                arrays[name][arrays["covered"]] = values
-        return arrays
+        return reductions
 
     def posterior(self, field: Field, reductions: list[Reduction]) -> Arrays:
         """Run the engine, with each flux in the units of its prior so that one model serves all."""

@@ -55,6 +55,9 @@ class GuidedSide(Side):
         self._fail(lanes & np.isnan(np.asarray(found[0].log_m)[:, 0, -1]), Status.NO_DENSITY)
         return found
 
+    def _further_round(self, keys: Any, nets: Any, powers: Any, lanes: np.ndarray) -> Evidence:
+        return self._round(keys, nets, powers, lanes)[0]  # idle lanes cost nothing here
+
     def chain(self, draws: int, sampler: str) -> Any:
         """The records of a chain that chooses among the model's proposals."""
         if sampler != "auto":

@@ -16,13 +16,14 @@ from rocopt.inference.streams import Use, branch
 from rocopt.inference.target import exact_log_likelihood, parameters
 from rocopt.inference.unbounded import unbounded, warn_unbounded
 from rocopt.inference.warmup import FEW_PARAMETERS, ROUNDS, Warm, laplace, warm_up
-from rocopt.kernels import once, to_host
+from rocopt.kernels import cast, once, to_host
 from rocopt.models import BaseModel
 from rocopt.models.lanes import lanes_first
 
 _WANTED_ERROR = 0.03
 _WORST_EVIDENCE_ERROR = 0.2
 _WORST_ROUNDING = 0.01
+_SELDOM_NOISY = 2  # parameters, up to which a second, narrow kernel is not worth compiling
 _ONE_MODE = 0.7  # the quality of a fit above which the posterior has one mode
 _IMPOSSIBLE = -1e300  # a log likelihood of −inf, in a form that can be raised to a power of 0
 
@@ -144,6 +145,21 @@ class Side:
         """One round of importance sampling, which only `lanes` need."""
         return integrate(self.model, self.summaries, self.fit, keys, nets, powers, h=self.h)
 
+    def _further_round(self, keys: Any, nets: Any, powers: Any, lanes: np.ndarray) -> Evidence:
+        """Another round. With many parameters a few lanes need many, so those run apart."""
+        narrow = max(len(lanes) // 16, 16)
+        if self.space.size <= _SELDOM_NOISY or len(lanes) < 2 * narrow:
+            return self._round(keys, nets, powers, lanes)[0]
+        chosen, whole = np.flatnonzero(lanes), to_host((self.summaries, self.fit, keys))
+
+        def of(group: np.ndarray) -> Evidence:
+            parts = jax.tree.map(lambda x: x[..., np.resize(group, narrow)], whole)
+            return to_host(integrate(self.model, *parts, nets, powers, h=self.h)[0])
+
+        found = map(of, np.split(chosen, range(narrow, len(chosen), narrow)))
+        rows = np.maximum(lanes.cumsum() - 1, 0)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[rows], *found)
+
     def integrate(
         self, evaluations: int, powers: tuple[float, ...], pooled: int = 1
     ) -> tuple[Any, Any]:
@@ -163,22 +179,21 @@ class Side:
         allowed = min(alone * math.sqrt(pooled) / 4, _WORST_EVIDENCE_ERROR / 2)
         wanted = max(alone, allowed)
 
-        def one_round(number: int, lanes: np.ndarray) -> tuple[Evidence, Samples]:
-            keys = branch(self.keys, Use.EVIDENCE, number)
-            found, samples = self._round(keys, nets, np.append(b, self.power), lanes)
-            return Evidence(*(np.asarray(part, float) for part in found)), samples
+        def arguments(number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            return branch(self.keys, Use.EVIDENCE, number), nets, np.append(b, self.power)
 
         def errors(evidence: Evidence) -> np.ndarray:
             chosen = evidence._replace(log_m=evidence.log_m[..., np.append(watched, True)])
             return chosen.scaled(b[watched])[1] * np.abs(1 - b[watched])
 
-        evidence, samples = one_round(0, self.active)
+        evidence, samples = self._round(*arguments(0), lanes=self.active)
+        evidence = cast(to_host(evidence), float)
         for number in range(1, self.effort.evidence_rounds):
             noisy = self.alive & (errors(evidence).max(1) > wanted)
             if not noisy.any():
                 break
-            more = evidence.averaged(one_round(number, noisy)[0], 1 / (number + 1))
-            evidence = where_lanes(noisy, more, evidence)
+            more = cast(to_host(self._further_round(*arguments(number), lanes=noisy)), float)
+            evidence = where_lanes(noisy, evidence.averaged(more, 1 / (number + 1)), evidence)
         self._fail(~(errors(evidence)[:, 0] < _WORST_EVIDENCE_ERROR), Status.NOISY_EVIDENCE)
         return evidence, samples
 

@@ -69,8 +69,8 @@ def _apply(step: Any, inputs: list[_Value], width: int) -> list[_Value]:
 
     if not by_lane:
         return [_Value(array, False) for array in bind(*(value.array for value in inputs))]
-    if primitive.name in elementary.FUNCTIONS and elementary.are_faster(inputs[0].array.dtype):
-        return [_Value(apart(elementary.FUNCTIONS[primitive.name](inputs[0].array)), True)]
+    if len(inputs) == 1 and (faster := elementary.faster(primitive.name, inputs[0].array)):
+        return [_Value(apart(faster(inputs[0].array)), True)]
     if primitive.name in _BROADCASTING or primitive.name == "custom_jvp_call":
         shape = step.outvars[0].aval.shape
         inputs = [

@@ -100,8 +100,8 @@ def power_envelope(
 
     def best_tests(pool: Pool) -> tuple[np.ndarray, list[float]]:
         regions = (pool.region(pool.scores(*pair), pfa) for pair in zip(nulls, each, strict=True))
-        power, thresholds = zip(*((pool.pd(inside), t) for inside, t in regions), strict=True)
-        return np.array(power), list(thresholds)
+        insides, thresholds = zip(*regions, strict=True)
+        return pool.pd(np.array(insides)), list(thresholds)
 
     power, thresholds = best_tests(pool)
     pieces = [np.diag(best_tests(pool.part(i, _PIECES))[0]) for i in range(_PIECES)]

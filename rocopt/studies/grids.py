@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from scipy.special import logsumexp
 
 from rocopt.arguments import seed_number, whole_number
-from rocopt.detectors.conditional import grid_points, log_densities, stacked
+from rocopt.detectors.conditional import grid_points, log_densities, log_mixture, stacked
 from rocopt.inference.batches import batch_width, over_batches, size_in_bytes
 from rocopt.inference.posterior import Plan, analyse
 from rocopt.inference.sampling import check_model, offered_plan
@@ -71,18 +70,19 @@ class Grids:
         """A pool of its own for each `number`."""
         counts = [-(-self.datasets // size) * size for size in self.sizes]
         sides = [self._densities(h, counts[h], _FIRST_STREAM + 2 * number + h) for h in (0, 1)]
-        logs = [np.concatenate(parts).T for parts in zip(*sides, strict=True)]
+        logs = [np.ascontiguousarray(np.concatenate(parts).T) for parts in zip(*sides, strict=True)]
         if not all((part < np.inf).all() for part in logs):
             raise ValueError("The likelihood is NaN or infinite at some of the grid's points.")
         means = [
-            logsumexp(part, 0) + np.log(n / len(part)) for part, n in zip(logs, counts, strict=True)
+            log_mixture(part, np.full(len(part), n / len(part)))
+            for part, n in zip(logs, counts, strict=True)
         ]
         logs = [part - np.logaddexp(*means) for part in logs]
-        if not all(np.isfinite(logsumexp(part, 1)).all() for part in logs):
+        if not all(np.isfinite(part.max(1)).all() for part in logs):
             raise ValueError("Some simulated datasets have no likelihood: try rocopt.check(model).")
         # A random order breaks ties between datasets without favouring either hypothesis.
         order = np.random.default_rng(self.seed).permutation(sum(counts))
-        h0, h1 = (np.ascontiguousarray(part[:, order]) for part in logs)
+        h0, h1 = (part.take(order, 1) for part in logs)
         return Pool(h0, h1)
 
     def _densities(self, h: int, count: int, stream: int) -> list[np.ndarray]:
@@ -112,7 +112,7 @@ class Grids:
         x = jax.tree.map(lambda a: np.asarray(a)[0], draw(np.zeros(1, int))[0])
         width = batch_width(model, x, plan)
         if not self.integrates:
-            width = max(width, min(2**21 // size_in_bytes(x), 8192))
+            width = max(width, min(2**21 // size_in_bytes(x), 8192, 2 ** count.bit_length() // 2))
         logs, status = over_batches(work, count, width)
         if (status != Status.OK).any():
             raise ValueError(f"Some of the datasets under H{h} failed. {explain(status)}")
@@ -131,8 +131,10 @@ class Pool:
     def __init__(self, log_h0: np.ndarray, log_h1: np.ndarray) -> None:
         self.logs = log_h0, log_h1
         # Scaling each row to a sum of 1 removes much of the noise.
-        weights = (np.exp(part - logsumexp(part, 1, keepdims=True)) for part in self.logs)
-        self.h0, self.h1 = (part.astype(np.float32) for part in weights)
+        rows = (
+            np.exp((part - part.max(1, keepdims=True)).astype(np.float32)) for part in self.logs
+        )
+        self.h0, self.h1 = (part / part.sum(1, keepdims=True) for part in rows)
 
     def part(self, index: int, parts: int) -> "Pool":
         """One of several independent pieces."""
@@ -140,10 +142,7 @@ class Pool:
 
     def scores(self, weights0: np.ndarray, weights1: np.ndarray) -> np.ndarray:
         """The log ratio of two mixtures of the points."""
-        under0, under1 = (
-            logsumexp(logs[weights > 0], 0, weights[weights > 0, None])
-            for logs, weights in zip(self.logs, (weights0, weights1), strict=True)
-        )
+        under0, under1 = map(log_mixture, self.logs, (weights0, weights1))
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(under1 - under0, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
 
@@ -152,7 +151,7 @@ class Pool:
 
         Also the next score after them. With weights `null`, the PFA is that of their mixture.
         """
-        order = np.argsort(-scores, kind="stable")
+        order = np.argsort(-scores)
         rows = self.h0 if null is None else [null @ self.h0]
         count = min(row[order].cumsum(dtype=float).searchsorted(pfa, "right") for row in rows)
         inside = np.zeros(len(scores), bool)
@@ -160,7 +159,8 @@ class Pool:
         return inside, float(scores[order[min(count, len(order) - 1)]])
 
     def pd(self, inside: np.ndarray) -> np.ndarray:
-        return np.minimum(self.h1.sum(1, float, where=inside), 1)
+        """The PD at each point of H1, for a region or for each row of several."""
+        return np.minimum(inside.astype(np.float32) @ self.h1.T, 1, dtype=float)
 
     def hardest(self, pfa: float, start0: Any, start1: Any, even: Any = False) -> tuple[Any, Any]:
         """From rows of starting weights, those whose best test has the least PD. Zeros stay zero.
