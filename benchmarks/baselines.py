@@ -107,12 +107,13 @@ def maximin_by_highs(centres, datasets, pfa=0.1):
     return seconds(solve)
 
 
-def envelope_by_numpy(centres, datasets, pfa=0.1):
-    """The PD of each centre's best test at every centre, with the datasets shared among them."""
+def envelope_by_numpy(found):
+    """A `power_envelope` by plain simulation, at the size whose binomial errors alone match its."""
+    centres, pfa = np.array(found.signals), found.pfa
+    datasets = round(np.sum(found.envelope * (1 - found.envelope)) / np.sum(found.error**2))
 
     def solve():
-        null = _data(np.zeros(datasets))
-        signals = _data(np.repeat(centres[:, None], datasets // len(centres), 1))
+        null, signals = _data(np.zeros(datasets)), _data(np.repeat(centres[:, None], datasets, 1))
         bases = [_log_density(x, 0) for x in (null, signals)]
         for centre in centres:
             h0, h1 = (

@@ -90,7 +90,14 @@ def composite():
         job = partial(rocopt.least_favourable, model, means, datasets=datasets)
         row(f"least_favourable, {sizes}", job, "HiGHS", baselines.maximin_by_highs(means, datasets))
         job = partial(rocopt.power_envelope, model, means, datasets=datasets)
-        row(f"power_envelope, {sizes}", job, "NumPy", baselines.envelope_by_numpy(means, datasets))
+        row(
+            f"power_envelope, {sizes}",
+            job,
+            "NumPy",
+            baselines.envelope_by_numpy(
+                rocopt.power_envelope(model, means, datasets=datasets, seed=1)
+            ),
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The commands' arguments, and how their errors are shown."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -120,6 +122,9 @@ app.command()(image)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    if arguments is None:  # the process is ours, and imports and traces leave little garbage
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if hasattr(sys.stdout, "reconfigure"):  # a terminal may lack Greek letters
         sys.stdout.reconfigure(errors="backslashreplace")
     command, words = typer.main.get_command(app), sys.argv[1:] if arguments is None else arguments

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # its `stats`, which is slow to import, loads on first use
 from jax import Array
-from scipy.stats import qmc
 
 from rocopt.inference import streams
 from rocopt.inference.target import Target
@@ -109,7 +109,7 @@ def _tail_weight(size: int) -> float:
 def sobol(size: int, sets: int, points: int) -> np.ndarray:
     """Independently scrambled Sobol sets, as uint32 of shape (sets, size, points)."""
     rng = np.random.default_rng(0)
-    nets = [qmc.Sobol(size, bits=32, rng=rng).random(points).T for _ in range(sets)]
+    nets = [scipy.stats.qmc.Sobol(size, bits=32, rng=rng).random(points).T for _ in range(sets)]
     return np.ldexp(nets, 32).astype(np.uint32)
 
 

@@ -43,6 +43,7 @@ class Family:
         h1_failed: ArrayLike | None = None,
     ) -> None:
         self.folds = Folds(h0, h1, h0_weights, h0_failed, h1_failed)
+        self._rocs: dict[float, Roc] = {}
 
     def __repr__(self) -> str:
         folds = self.folds
@@ -73,18 +74,19 @@ class Family:
     def roc(self, pfas: ArrayLike | None = None, *, level: float = 0.95) -> Roc:
         """The operating point at each PFA: by default, from the least that the sample resolves."""
         level = probability("level", level)
-        if pfas is None:
+        if pfas is not None:
+            if not np.size(pfas):
+                raise ValueError(
+                    "pfas is empty. Give at least one PFA, or None for the default grid."
+                )
+            return _as_roc([self._point(probability("pfas", pfa), level) for pfa in np.ravel(pfas)])
+        if level not in self._rocs:
             points = []
             for pfa in self._default_pfas():
                 with suppress(TooFewDatasets):
                     points.append(self._point(pfa, level))
-            points = points or [self._point(0.5, level)]
-        else:
-            points = [self._point(probability("pfas", pfa), level) for pfa in np.ravel(pfas)]
-        if not points:
-            raise ValueError("pfas is empty. Give at least one PFA, or None for the default grid.")
-        rows = [(p.target_pfa, p.pd, *p.pd_interval, p.column, p.threshold) for p in points]
-        return Roc(*(read_only(np.array(field)) for field in zip(*rows, strict=True)))
+            self._rocs[level] = _as_roc(points or [self._point(0.5, level)])
+        return self._rocs[level]
 
     def surface(self, thresholds: ArrayLike | None = None) -> Surface:
         """PFA and PD of every column at every threshold. Its maxima are not held out."""
@@ -230,6 +232,11 @@ class Family:
         if pooled.size == 0:
             return np.zeros(1)
         return np.unique(pooled[np.linspace(0, pooled.size - 1, SURFACE_THRESHOLDS).astype(int)])
+
+
+def _as_roc(points: list[OperatingPoint]) -> Roc:
+    rows = [(p.target_pfa, p.pd, *p.pd_interval, p.column, p.threshold) for p in points]
+    return Roc(*(read_only(np.array(field)) for field in zip(*rows, strict=True)))
 
 
 def _count(

@@ -13,7 +13,6 @@ from rocopt.arguments import real_number, whole_number
 from rocopt.kernels import tracing
 from rocopt.models.base import BaseModel
 from rocopt.models.priors import IndependentPrior, Phase
-from rocopt.models.radar import theory
 from rocopt.models.radar.ambiguity import FilterBank
 from rocopt.models.radar.fluctuation import Amplitude
 from rocopt.models.radar.likelihood import RadarLikelihood
@@ -154,7 +153,9 @@ class Radar(RadarLikelihood):
 
         `pfa` and `snr_db`, which is by default the model's, broadcast against each other.
         """
-        return theory.exact_pd(self, pfa, self.snr_db if snr_db is None else snr_db)
+        from rocopt.models.radar.theory import exact_pd  # `scipy.stats` is slow to import
+
+        return exact_pd(self, pfa, self.snr_db if snr_db is None else snr_db)
 
     def __repr__(self) -> str:
         receiver, known = self.receiver, self.spaces[1].fixed
