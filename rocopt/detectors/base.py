@@ -56,7 +56,8 @@ class Calibration:
     """What a study learnt of a tuned detector: its threshold, and its score's H0 distribution.
 
     `p_values[i]` is the H0 probability of a score at least `scores[i]`, and the last of them is
-    that of a score above them all. `draws` is the length of the study's chains.
+    that of a score above them all. `draws` is the length of the study's chains, and `model` is the
+    `label_of` its model.
     """
 
     scorer: "Detector"
@@ -65,6 +66,7 @@ class Calibration:
     scores: np.ndarray
     p_values: np.ndarray
     draws: int
+    model: str | None
 
     def p_value(self, score: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(score), np.nan, self.p_values[self.scores.searchsorted(score)])
@@ -160,6 +162,7 @@ class Detector:
                 "threshold": known.threshold,
                 "pfa": known.pfa,
                 "draws": known.draws,
+                "model": known.model,
                 "scores": known.scores,
                 "p_values": known.p_values,
             }
@@ -186,7 +189,7 @@ def load_detector(path: str | os.PathLike[str], fn: Callable[[Any], Any] | None 
         scorer = Detector.from_settings(known["scorer"])._with(**extra)
         scores, p_values = (np.array(known[name], float) for name in ("scores", "p_values"))
         rule = scorer, float(known["threshold"]), known["pfa"]
-        calibration = Calibration(*rule, scores, p_values, known["draws"])
+        calibration = Calibration(*rule, scores, p_values, known["draws"], known.get("model"))
         return detector._with(calibration=calibration)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a detector that rocopt can read: {error!r}.") from None

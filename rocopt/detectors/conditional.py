@@ -64,19 +64,18 @@ def stacked(space: Space, points: list[Any] | None, argument: str) -> Any:
 
 
 @kernel
-def _at_points(model: BaseModel, summaries: Any, points: Any, lanes: Array, *, h: int) -> Array:
+def at_points(model: BaseModel, summaries: Any, points: Any, lanes: Array, *, h: int) -> Array:
+    """log p(x|θ) as (points, datasets). Only the length of `lanes` is used."""
+
     def one(point: Any) -> Array:
         return model.log_densities(h, summaries, repeated(point, len(lanes)))
 
     return jax.lax.map(one, points) if jax.tree.leaves(points) else one(points)[None]
 
 
-def log_densities(
-    model: BaseModel, summaries: Any, h: int, points: Any, posterior: Posterior, plan: Plan
-) -> np.ndarray:
-    """log p(x|θ) as (points, datasets). Where `points` is None, the one row is log p(x|Hh)."""
-    if points is not None:
-        return to_host(_at_points(model, summaries, points, posterior.status, h=h))
+def log_evidence(posterior: Posterior | None, plan: Plan, h: int) -> np.ndarray:
+    """log p(x|Hh), as the one row that stands in for `at_points` where there are no points."""
+    assert posterior is not None
     assert posterior.evidence is not None
     evidence = posterior.evidence[h]
     assert evidence is not None
@@ -144,7 +143,12 @@ class ConditionalLR(RatioTest):
     def scores(self, seen: Analysed) -> np.ndarray:
         summaries, means = summarise(seen.model, seen.xs), []
         for h, (points, weights) in enumerate(self._sides(seen.model)):
-            values = log_densities(seen.model, summaries, h, points, seen.posterior, seen.plan)
+            if points is None:
+                values = log_evidence(seen.posterior, seen.plan, h)
+            else:
+                values = to_host(
+                    at_points(seen.model, summaries, points, seen.posterior.status, h=h)
+                )
             means.append(log_mixture(values, weights))
         return (means[1] - means[0])[:, None]
 

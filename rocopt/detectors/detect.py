@@ -1,6 +1,7 @@
 """`detect` and `detect_many`: the whole procedure, on datasets that the user has."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +28,7 @@ from rocopt.inference.sampling import (
 )
 from rocopt.inference.status import Status
 from rocopt.models import BaseModel
+from rocopt.models.base import label_of
 
 MAX_CHAINS = 4096
 _CHAINS, _CHAIN_LENGTH = 32, 4096
@@ -71,7 +73,7 @@ def detect(
     else:
         length = _CHAIN_LENGTH
     offer = offered_plan(check_model(model), length, sampler, evaluations)
-    plan = _plan(model, [PLR(), FBF(), GLRT(), *_scorer(detector)], offer, chains)
+    plan = _plan(model, [PLR(), FBF(), GLRT(), *_scorer(detector, model)], offer, chains)
     copies = _copies(model, xs, 1, plan, seed, None)
     given = None if posterior is None else given_chains(model, take(xs, [0]), posterior)
     plan = plan if given is None else replace(plan, draws=0)
@@ -108,7 +110,9 @@ def detect_many(
     chains = whole_number("chains", chains, 1, MAX_CHAINS)
     length = math.ceil(whole_number("draws", draws, 0, MAX_DRAWS) / chains)
     offer = offered_plan(check_model(model), length, sampler, evaluations)
-    plan = _plan(model, [PLR(), FBF(), *[GLRT()] * bool(glrt), *_scorer(detector)], offer, chains)
+    plan = _plan(
+        model, [PLR(), FBF(), *[GLRT()] * bool(glrt), *_scorer(detector, model)], offer, chains
+    )
     copies = _copies(model, xs, count, plan, seed, batch_size)
     found = copies.pool(copies.analyse(plan))
     warn_of_failures(found.status)
@@ -116,7 +120,7 @@ def detect_many(
     return Detection(seen, copies, chains, detector, False)
 
 
-def _scorer(detector: Detector | None) -> list[Detector]:
+def _scorer(detector: Detector | None, model: BaseModel) -> list[Detector]:
     """The score that a user's detector decides by, if there is one."""
     if detector is None:
         return []
@@ -126,6 +130,12 @@ def _scorer(detector: Detector | None) -> list[Detector]:
         raise ValueError(
             f"detector={detector!r} has parameters left open. Give them all, or tune it with "
             "study.operating_point(detector, pfa).detector."
+        )
+    if (tuned := getattr(detector.calibration, "model", None)) not in (None, label_of(model)):
+        warnings.warn(
+            f"The detector was tuned on {tuned}, so its PFA and p-values may not hold for "
+            f"{label_of(model)}. Tune it in a study of this model.",
+            stacklevel=3,
         )
     return [detector.scorer]
 

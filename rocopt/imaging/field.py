@@ -7,10 +7,11 @@ import numpy as np
 import numpyro.distributions as dist
 
 from rocopt.imaging.calibration import Widening
-from rocopt.imaging.noise import NoisePrior, StationaryNoise, Whitener
+from rocopt.imaging.noise import NoisePrior, StationaryNoise
 from rocopt.imaging.observation import Observation, pair
 from rocopt.imaging.patches import Cells, Patch
 from rocopt.imaging.reduction import Products, by_flux
+from rocopt.imaging.scale_matrix import Whitener
 from rocopt.models import Exoplanet
 from rocopt.models.gram import GramModel
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rocopt.imaging.noise import Whitener, best_scale, contrasts
 from rocopt.imaging.patches import Patch
+from rocopt.imaging.scale_matrix import Whitener, best_scale, contrasts
 from rocopt.models.exoplanet import white_noise_score
 
 

@@ -1,5 +1,6 @@
 """What the engine knows of a test: two hypotheses, each a likelihood over a parameter space."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
@@ -74,6 +75,11 @@ class BaseModel(Node):
         """The parameters whose improper priors leave the Bayes factor undefined."""
         under0, under1 = (set(space.improper) for space in self.spaces)
         return tuple(sorted((under0 | under1) - (under0 & under1 & set(self.shared))))
+
+
+def label_of(model: BaseModel) -> str:
+    """Its `repr`, without the address that a default one holds, which changes with each run."""
+    return re.sub(" at 0x[0-9a-fA-F]+", "", repr(model))
 
 
 def own(function: Any, argument: str, signature: str) -> Callable[..., Any]:

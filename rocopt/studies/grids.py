@@ -5,6 +5,7 @@ over the pool's. H1's points then supply the rare datasets that decide a low PFA
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -14,17 +15,17 @@ import optax
 from jax import Array
 
 from rocopt.arguments import seed_number, whole_number
-from rocopt.detectors.conditional import grid_points, log_densities, log_mixture, stacked
+from rocopt.detectors.conditional import at_points, grid_points, log_evidence, log_mixture, stacked
 from rocopt.inference.batches import batch_width, over_batches, size_in_bytes
 from rocopt.inference.posterior import Plan, analyse
 from rocopt.inference.sampling import check_model, offered_plan
 from rocopt.inference.status import Status, explain
 from rocopt.inference.streams import Use, branch, dataset_streams, jax_keys
 from rocopt.inference.target import summarise
-from rocopt.kernels import cast, kernel
+from rocopt.kernels import cast, kernel, to_host
 from rocopt.models import BaseModel
 from rocopt.models.lanes import lanes_last
-from rocopt.studies.truth import Truth, simulate
+from rocopt.studies.truth import Truth, one_of_batch, simulate
 
 MAX_VALUES = 2**27
 _FIRST_STREAM = 10
@@ -58,7 +59,7 @@ class Grids:
     def sizes(self) -> list[int]:
         return [1 if points is None else len(points) for points in self.points]
 
-    @property
+    @cached_property
     def parameters(self) -> list[Any]:
         return list(map(stacked, self.model.spaces, self.points, _NAMES))
 
@@ -87,31 +88,33 @@ class Grids:
 
     def _densities(self, h: int, count: int, stream: int) -> list[np.ndarray]:
         """The (datasets, points) log densities under H0 and H1, of datasets drawn under `h`."""
-        model, parameters = self.model, self.parameters
-        plan = offered_plan(model, 0, "auto", None) if self.integrates else Plan()
+        model, parameters, integrates = self.model, self.parameters, self.integrates
+        plan = offered_plan(model, 0, "auto", None) if integrates else Plan()
         truth = Truth(model.spaces[h], None, _NAMES[h]) if parameters[h] is None else None
 
-        def draw(indices: np.ndarray) -> tuple[Any, np.ndarray]:
-            streams = dataset_streams(self.seed, stream, indices)
+        def true_params(indices: np.ndarray, streams: np.ndarray) -> Any:
             if truth is None:
-                rows = indices % self.sizes[h]
-                params = lanes_last(jax.tree.map(lambda x: x[rows], parameters[h]))
-            else:
-                params = _from_prior(model, truth, branch(streams, Use.TRUTH), h=h)
-            return simulate(model, params, branch(streams, Use.DATA), h=h), streams
+                return lanes_last(jax.tree.map(lambda x: x[indices % len(x)], parameters[h]))
+            return _from_prior(model, truth, branch(streams, Use.TRUTH), h=h)
 
         def work(indices: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-            xs, streams = draw(indices)
-            summaries = summarise(model, xs)
-            found = analyse(model, summaries, streams, plan)
+            streams = dataset_streams(self.seed, stream, indices)
+            xs = simulate(model, true_params(indices, streams), branch(streams, Use.DATA), h=h)
+            summaries, status = summarise(model, xs), np.zeros(len(indices), np.int8)
+            found = analyse(model, summaries, streams, plan) if integrates else None
             with np.errstate(all="ignore"):
-                return [
-                    log_densities(model, summaries, k, parameters[k], found, plan).T for k in (0, 1)
-                ], found.status
+                logs = [
+                    log_evidence(found, plan, k)
+                    if points is None
+                    else at_points(model, summaries, points, status, h=k)
+                    for k, points in enumerate(parameters)
+                ]
+            return [part.T for part in to_host(logs)], status if found is None else found.status
 
-        x = jax.tree.map(lambda a: np.asarray(a)[0], draw(np.zeros(1, int))[0])
+        one = np.zeros((2, 1), np.uint32)
+        x = one_of_batch(simulate.shapes(model, true_params(np.zeros(1, int), one), one, h=h))
         width = batch_width(model, x, plan)
-        if not self.integrates:
+        if not integrates:
             width = max(width, min(2**21 // size_in_bytes(x), 8192, 2 ** count.bit_length() // 2))
         logs, status = over_batches(work, count, width)
         if (status != Status.OK).any():

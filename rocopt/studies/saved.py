@@ -1,7 +1,6 @@
 """Studies to manifests and back, and several studies into one."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -21,12 +20,9 @@ _FREE_IN_A_MERGE = {"seed", "batch_size"}
 
 def manifest_of(design: Design) -> dict[str, Any]:
     """What `collect` needs to save a study."""
-    settings = describe(design)
-    for key in "model", "truth":  # a default repr holds an address, which changes with each run
-        settings[key] = settings[key] and re.sub(" at 0x[0-9a-fA-F]+", "", settings[key])
     return {
         "kind": "study",
-        **settings,
+        **describe(design),
         "precision": design.model.precision,
         "detectors": [detector.settings() for detector in design.detectors],
         "columns": [[member.settings() for member in d.members()] for d in design.detectors],

@@ -10,6 +10,7 @@ from rocopt.arguments import real_number, seed_number, whole_number
 from rocopt.detectors.base import plan_for
 from rocopt.inference.sampling import check_model, offered_plan
 from rocopt.models import BaseModel
+from rocopt.models.base import label_of
 from rocopt.studies.design import Design, checked_detectors
 from rocopt.studies.mixture import SMALLEST_PFA, choose_mixture
 from rocopt.studies.sizing import Sizing
@@ -64,8 +65,8 @@ def describe(design: Design) -> dict[str, Any]:
     """A study's settings as plain values, for reports."""
     truths = [t.describe(s) for t, s in zip(design.truths, design.source.spaces, strict=True)]
     return {
-        "model": repr(design.model),
-        "truth": None if design.source is design.model else repr(design.source),
+        "model": label_of(design.model),
+        "truth": None if design.source is design.model else label_of(design.source),
         "null_signal": truths[0],
         "signal": truths[1],
         "draws": design.plan.draws,

@@ -131,6 +131,7 @@ class Study:
             grid,
             np.asarray(tails),
             self.settings["draws"],
+            self.settings["model"],
         )
         return replace(point, detector=scorer.calibrated(calibration))
 

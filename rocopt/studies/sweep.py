@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -145,13 +144,12 @@ def _model_designs(
     """One design a value, all at the batch width that suits the largest model."""
     signals = [settings.pop("signal", None)] * len(values) if signals is None else signals
     _checked_values(values, len(signals))
-    pairs = zip(values, signals, strict=True)
-    builders = [partial(make_design, build(value), signal, **settings) for value, signal in pairs]
-    designs = [builder(sizing) for builder in builders]
+    pairs = list(zip(map(build, values), signals, strict=True))
+    designs = [make_design(model, signal, sizing, **settings) for model, signal in pairs]
     width = min(design.width for design in designs)
     return [
-        design if design.width == width else builder(Sizing(width))
-        for design, builder in zip(designs, builders, strict=True)
+        design if design.width == width else make_design(model, signal, Sizing(width), **settings)
+        for design, (model, signal) in zip(designs, pairs, strict=True)
     ]
 
 

@@ -61,12 +61,17 @@ def truths_of(model: BaseModel, null_signal: Any, signal: Any) -> tuple[Truth, T
     return null, Truth(model.spaces[1], signal, "signal")
 
 
+def one_of_batch(shapes: Any) -> Any:
+    """The shapes and types of a batch's datasets, without the first axis."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes)
+
+
 def dataset_shapes(model: BaseModel, truths: tuple[Truth, Truth]) -> Any:
     """The shapes and types of one dataset, which must be the same under both hypotheses."""
     streams = np.zeros((2, 1), np.uint32)
     params = true_parameters.shapes(model, truths, streams, np.int64(0))
     batches = [simulate.shapes(model, params[h], streams, h=h) for h in (0, 1)]
-    under0, under1 = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches)
+    under0, under1 = one_of_batch(batches)
     if under0 != under1:
         shown = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", [under0, under1])
         raise ValueError(

@@ -74,13 +74,15 @@ def test_many_datasets_with_a_failure_among_them(draws):
     with pytest.warns(rocopt.FailedDatasets, match="Dataset 199"):
         many = rocopt.detect_many(MODEL, ys, draws=draws, detector=GLRT(zeta=math.exp(-2.1)))
     z = ((many.log_bf01 - MODEL.exact_log_bf01(ys[:, None])) / many.log_bf01_error)[:-1]
-    assert abs(z.mean()) < 4 * 1.2 / np.sqrt(
-        199
-    )  # Student's t with 7 degrees of freedom has sd 1.18
+    # Student's t with 7 degrees of freedom has sd 1.18.
+    assert abs(z.mean()) < 4 * 1.2 / np.sqrt(199)
     assert 0.9 < z.std() < 1.6
     np.testing.assert_allclose(many.mean, ys / 2, atol=0.12 if draws else 0.01)
     np.testing.assert_allclose(many.interval()[1], ys / 2 + 1.386, atol=0.3 if draws else 0.1)
     np.testing.assert_array_equal(many.detected, ys**2 > 4.2)
+    page = many._repr_html_()
+    assert f">{many.log_bf01[3]:.4g}<" in page
+    assert ">190 more<" in page
     assert many.decision()[-1] == "no decision"
 
 

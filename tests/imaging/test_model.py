@@ -5,7 +5,7 @@ from threadpoolctl import threadpool_limits
 
 import rocopt
 from rocopt import imaging
-from rocopt.imaging import noise
+from rocopt.imaging import scale_matrix
 from rocopt.imaging.scores import Scorer
 from tests.imaging import scenes
 from tests.imaging.scenes import scene
@@ -36,7 +36,7 @@ def direct(field, x, y):
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_reduction_has_the_peak_and_curvature_of_the_full_likelihood(tied, monkeypatch):
-    monkeypatch.setattr(noise, "LARGEST_BLOCK", 90)
+    monkeypatch.setattr(scale_matrix, "LARGEST_BLOCK", 90)
     field = imaging.Field(imaging.load(*two_channels([8, 20])), tie_channels=tied)
     reduction, log_likelihood = direct(field, 24.0, 19.0)
     peak = log_likelihood(reduction.flux)
@@ -47,6 +47,29 @@ def test_reduction_has_the_peak_and_curvature_of_the_full_likelihood(tied, monke
         above, below = (peak - log_likelihood(reduction.flux + s * step) for s in (1, -1))
         assert above + below == pytest.approx(step @ reduction.information @ step, rel=0.02)
         assert abs(above - below) < 0.02
+
+
+def test_the_evidence_for_a_shape_and_its_gradient_are_those_of_the_full_matrix(monkeypatch):
+    monkeypatch.setattr(scale_matrix, "LARGEST_BLOCK", 90)
+    cells = imaging.Field(imaging.load(*two_channels([8, 20]))).cells
+    patch = cells.patch(24.0, 19.0)
+    log_amplitude = np.random.default_rng(0).normal(0, 0.5, patch.data.shape[::2])
+    matrix = scale_matrix.ScaleMatrix(cells, patch, log_amplitude)
+
+    def direct_evidence(values):
+        data, shape = (
+            patch.data.swapaxes(0, 1),
+            matrix.whitener(scale_matrix.Shape(*values)).matrix(),
+        )
+        psi = scenes.direct_scale(data, shape) * shape
+        prior = len(psi) / 2 * np.linalg.slogdet(psi)[1]
+        return prior + scenes.direct_log_likelihood(data, 0 * data, psi, 0.0)
+
+    values = np.array([0.4, 1.0, -0.5, 0.3, -0.6])
+    value, gradient = matrix.log_evidence(patch.data, values)
+    assert value == pytest.approx(direct_evidence(values), abs=1e-5)
+    rises = [direct_evidence(values + h) - direct_evidence(values - h) for h in 1e-3 * np.eye(5)]
+    np.testing.assert_allclose(gradient, np.array(rises) / 2e-3, rtol=1e-4, atol=1e-3)
 
 
 def test_stationary_prior_is_the_stated_matrix_at_the_best_scale():

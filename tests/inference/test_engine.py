@@ -27,6 +27,20 @@ from rocopt.models import GaussianMean, lanes
 MODEL = GaussianMean()
 
 
+def test_noisy_evidence_gets_further_rounds_that_do_not_depend_on_the_other_datasets():
+    model = rocopt.Model(lambda x, eta: -((x - eta) ** 2).sum() / 2, dist.Normal(np.zeros(3), 5), 0)
+    xs = np.random.default_rng(0).normal(0, 4, (64, 3))
+
+    def run(xs):
+        return rocopt.detect_many(model, xs, draws=0, evaluations=128, glrt=False, batch_size=64)
+
+    found, exact = run(xs), (np.log(26) - xs**2 * 25 / 26).sum(1) / 2
+    assert found.log_bf01_error.max() < 0.03 < 4 * found.log_bf01_error.mean()
+    assert np.sqrt(np.mean(((found.log_bf01 - exact) / found.log_bf01_error) ** 2)) < 2
+    others = np.where(np.arange(64)[:, None] % 2, xs, 0)
+    np.testing.assert_array_equal(run(others).log_bf01[1::2], found.log_bf01[1::2])
+
+
 def test_the_cipher_is_threefry():
     key, words = np.random.default_rng(0).integers(2**32, size=(2, 2), dtype=np.uint32)
     ours = streams.threefry(key[:, None], words[:1], words[1:])
