@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from numpyro.infer.hmc_util import dual_averaging, velocity_verlet
 
-from rocopt.inference.pseudo_target import Fit
+from rocopt.inference.pseudo_target import Fit, normal_quantile
 from rocopt.inference.target import Target, value_and_gradient
 from rocopt.inference.ticking import Schedule, drive
 from rocopt.kernels import cast, kernel
@@ -135,7 +135,7 @@ def nuts_run(
         averages, step = _adapt(lane, tuning, done, tree.accepted / tree.steps.astype(dtype))
 
         point = jax.lax.optimization_barrier(tree.old.point)
-        momentum = math.sqrt(2) * jax.lax.erf_inv(2 * uniforms[3:].astype(jnp.float32) - 1)
+        momentum = normal_quantile(2 * uniforms[3:].astype(jnp.float32) - 1)
         fresh = _seedling(point, jax.lax.optimization_barrier(momentum).astype(dtype))
         lane = _Lane(
             lanes.where(done, fresh, tree),

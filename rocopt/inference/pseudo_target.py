@@ -20,6 +20,7 @@ from rocopt.inference import streams
 from rocopt.inference.target import Target
 from rocopt.kernels import cast
 from rocopt.models import lanes
+from rocopt.models.elementary import series
 from rocopt.models.priors import wrapped
 from rocopt.models.space import Space
 
@@ -75,7 +76,7 @@ class Shape:
 
     def quantile(self, v: Array) -> tuple[Array, Array]:
         """z at the probabilities (1 + v)/2, and its log density."""
-        g = lanes.apart(math.sqrt(2) * jax.lax.erf_inv(v))
+        g = lanes.apart(normal_quantile(v))
         rise = lanes.apart(jnp.exp(self.c * g + self.skew))
         sinh = (rise - 1 / rise) / 2
         return (sinh - self.mean) * self.unit, self._log_density(g, sinh)
@@ -98,6 +99,23 @@ class Shape:
         if len(g) <= 4:  # one logarithm will do, since it overflows only where there is no density
             return self.constant - (lanes.total(g * g) + jnp.log(math.prod(squares))) / 2
         return self.constant - lanes.total(g * g + jnp.log(squares)) / 2
+
+
+@functools.cache
+def _quantile_over_v() -> np.polynomial.Polynomial:
+    def exact(depth: np.ndarray) -> np.ndarray:
+        v = np.sqrt(-np.expm1(2 - depth**2))
+        return math.sqrt(2) * scipy.special.erfinv(v) / v
+
+    fit = np.polynomial.Chebyshev.interpolate(exact, 12, np.sqrt([2, 18]))
+    return fit.convert(fit.domain, np.polynomial.Polynomial)
+
+
+def normal_quantile(v: Array) -> Array:
+    """√2 erfinv(v) to float32's precision, by one polynomial: a third of the cost of XLA's."""
+    ratio, depth = _quantile_over_v(), jnp.sqrt(2 - jnp.log((1 - v) * (1 + v)))
+    offset, scale = map(float, ratio.mapparms())
+    return v * series(offset + scale * depth, ratio.coef.tolist())
 
 
 def _tail_weight(size: int) -> float:

@@ -22,10 +22,12 @@ def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
 
     The result is not finite where rounding leaves a pivot that is not positive, or on overflow.
     """
-    size, weights = terms.shape[1], list(_barrier(jnp.stack(weights)))
+    size = terms.shape[1]
     if len(terms) * size * (size + 1) / 2 <= _SCALAR_ENTRIES:
         return _by_entries(weights, terms)
-    return (_by_columns if size <= _LARGEST_BY_COLUMNS else _by_lapack)(weights, terms)
+    return (_by_columns if size <= _LARGEST_BY_COLUMNS else _by_lapack)(
+        list(_barrier(jnp.stack(weights))), terms
+    )
 
 
 def _weighted(weights: Sequence[Array], terms: Array, *index: Any) -> Any:

@@ -33,8 +33,13 @@ def _less(x: Array, times: Array, parts: Sequence[float]) -> Array:
     return reduce(lambda rest, part: rest - times * part, parts, x)
 
 
-def _series(x: Array, coefficients: Sequence[float]) -> Array:
-    return reduce(lambda total, term: total * x + term, coefficients[::-1], jnp.zeros(()))
+def series(x: Array, coefficients: Sequence[float]) -> Array:
+    """A polynomial by Horner's rule, from its constant term up."""
+    return reduce(
+        lambda total, term: total * x + term,
+        coefficients[-3::-1],
+        coefficients[-1] * x + coefficients[-2],
+    )
 
 
 def _power_of_two(exponent: Array) -> Array:
@@ -48,7 +53,7 @@ def _exp(x: Array) -> Array:
     x = jnp.clip(x, -746.0, 710.0)
     twos = jnp.floor(x * (1 / math.log(2)) + 0.5)
     rest, whole = _less(x, twos, _LOG2), twos.astype(jnp.int32)
-    even, odd = _series(rest**2, _PADE[::2]), _series(rest**2, _PADE[1::2])
+    even, odd = series(rest**2, _PADE[::2]), series(rest**2, _PADE[1::2])
     top, bottom = even + rest * odd, even - rest * odd
     return top * _power_of_two(whole >> 1) / (bottom * _power_of_two((whole >> 1) - whole))
 
@@ -75,7 +80,7 @@ def _sine(x: Array, lead: float) -> Array:
     half_turns = jnp.floor(x * (1 / math.pi) + (0.5 + lead))
     rest = jnp.clip(_less(x, half_turns - lead, _PI), -1.6, 1.6)
     sign = 1 - 2 * (half_turns - 2 * jnp.floor(half_turns / 2))
-    return rest * _series(rest**2, _SINE) / sign
+    return rest * series(rest**2, _SINE) / sign
 
 
 _log = jax.custom_jvp(lambda x: _logarithm(x))

@@ -88,7 +88,7 @@ class GramModel(Model):
         return Expansion(centre, jax.lax.map(whiten, jnp.stack(halves)), power)
 
     def log_densities(self, h: int, summaries: Expansion, params: Array) -> Array:
-        steps = list(params - summaries.centre)
+        steps = list(jax.lax.optimization_barrier(params - summaries.centre))
         weights = steps + [a * b for a, b in combinations_with_replacement(steps, 2)]
         return -summaries.power * logdet_of_sum(weights, summaries.terms)
 
@@ -104,7 +104,7 @@ def _refit(blocks: Array, eta: Array) -> Array:
     """A step of reweighted least squares, which lowers the determinant, kept at η ≥ 0."""
     white = _whitened_at(blocks, eta)[1]
     inverse = lanes.matvec(lanes.transposed(white), white)
-    traces = (blocks[1:] * inverse).sum((2, 3))
+    traces = jax.lax.optimization_barrier(blocks[1:] * inverse).sum((2, 3))
     root = lanes.cholesky(traces[:, 1:])[1]
     fit = lanes.matvec(lanes.transposed(root), lanes.matvec(root, traces[:, 0]))
     return jnp.where(jnp.isfinite(fit) & (fit > 0), fit, 0.0)

@@ -57,7 +57,9 @@ def matvec(matrix: Array | np.ndarray, x: Array) -> Array:
 
 def gram(a: Array, b: Array) -> Array:
     """a · bᵀ for (m, points, lanes) and (n, points, lanes), as (m, n, lanes)."""
-    return (a[:, None] * b).sum(2) if len(a) <= 4 else jnp.einsum("ipl,jpl->ijl", a, b)
+    if len(a) > 4:
+        return jnp.einsum("ipl,jpl->ijl", a, b)
+    return jax.lax.optimization_barrier(a[:, None] * b).sum(2)
 
 
 def transposed(matrix: Array) -> Array:

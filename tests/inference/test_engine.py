@@ -11,20 +11,27 @@ import numpyro.distributions as dist
 import pytest
 from jax.extend.random import threefry_2x32
 from numpyro.distributions import constraints
-from scipy import signal, stats
+from scipy import signal, special, stats
 
 import rocopt
 from rocopt.inference import streams
 from rocopt.inference.diagnostics import effective_size, split_rhat
 from rocopt.inference.lr_chain import LrChain
 from rocopt.inference.posterior import well_mixed
-from rocopt.inference.pseudo_target import Fit, Shape
+from rocopt.inference.pseudo_target import Fit, Shape, normal_quantile
 from rocopt.inference.slice import slice_chain
 from rocopt.inference.ticking import Schedule
 from rocopt.kernels import to_host
 from rocopt.models import GaussianMean, lanes
 
 MODEL = GaussianMean()
+
+
+def test_the_normal_quantile_is_scipys_to_float32s_precision():
+    edge = 1 - np.geomspace(2.0**-24, 1, 5000)
+    v = np.concatenate([edge, -edge, np.linspace(-0.99, 0.99, 5000)]).astype(np.float32)
+    exact = np.sqrt(2) * special.erfinv(v.astype(float))
+    np.testing.assert_allclose(jax.jit(normal_quantile)(v), exact, rtol=2e-6)
 
 
 def test_noisy_evidence_gets_further_rounds_that_do_not_depend_on_the_other_datasets():
