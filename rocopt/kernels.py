@@ -189,7 +189,7 @@ def _runs_user_code(args: tuple[Any, ...]) -> bool:
     return any(isinstance(arg, Node) and arg.runs_user_code for arg in args)
 
 
-def compiler_options(platform: str, program: str = "") -> dict[str, Any]:
+def compiler_options(platform: str, program: str) -> dict[str, Any]:
     """XLA's settings for a kernel, given as StableHLO text."""
     if platform != "cpu":
         return {}
@@ -200,15 +200,14 @@ def compiler_options(platform: str, program: str = "") -> dict[str, Any]:
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_parallel_codegen_split_count": 4,
     }
-    if OLD_XLA and "optimization_barrier" in program:
-        # The first drops our barriers before they can stop a fusion. Without it, the second
-        # aborts the process on a small loop that holds one.
-        skipped += ["cse_barrier_expander", "small-while-loop-hoisting"]
     if OLD_XLA:
-        # The newer emitters leave many broadcasts scalar, but only they scatter to many
-        # places quickly.
+        # The newer emitters leave many broadcasts scalar, but only they have a fast scatter.
         indices = _SCATTER_INDICES.findall(program)
         options["xla_cpu_use_fusion_emitters"] = any(shape.count("x") > 1 for shape in indices)
+    if OLD_XLA and "optimization_barrier" in program:
+        # The first drops barriers before they can stop a fusion. Without it, the second aborts the
+        # process on a small loop that holds one.
+        skipped += ["cse_barrier_expander", "small-while-loop-hoisting"]
     return options | {"xla_disable_hlo_passes": ",".join(skipped)}
 
 

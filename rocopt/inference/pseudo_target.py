@@ -115,7 +115,7 @@ def normal_quantile(v: Array) -> Array:
     """√2 erfinv(v) to float32's precision, by one polynomial: a third of the cost of XLA's."""
     ratio, depth = _quantile_over_v(), jnp.sqrt(2 - jnp.log((1 - v) * (1 + v)))
     offset, scale = map(float, ratio.mapparms())
-    return v * series(offset + scale * depth, ratio.coef.tolist())
+    return v * series(offset + scale * depth, ratio.coef.real.tolist())
 
 
 def _tail_weight(size: int) -> float:

@@ -147,7 +147,7 @@ class Side:
 
     def _further_round(self, keys: Any, nets: Any, powers: Any, lanes: np.ndarray) -> Evidence:
         """Another round. With many parameters a few lanes need many, so those run apart."""
-        narrow = max(len(lanes) // 16, 16)
+        narrow = 16 * max(len(lanes) // 80, 1)  # about a fifth, in whole vectors
         if self.space.size <= _SELDOM_NOISY or len(lanes) < 2 * narrow:
             return self._round(keys, nets, powers, lanes)[0]
         chosen, whole = np.flatnonzero(lanes), to_host((self.summaries, self.fit, keys))
@@ -213,9 +213,8 @@ class Side:
         """The largest log likelihood and its parameters. A point null has 0 and its values."""
         width = len(self.active)
         if not self.space.size:
-            return self.at_point if self.h else np.zeros(width), lanes_first(
-                self.space.point(width)
-            )
+            value = self.at_point if self.h else np.zeros(width)
+            return value, lanes_first(self.space.point(width))
         assert samples is not None
         peak = maximise(
             self.model, self.summaries, self.fit, samples.best, self._climb_ticks, h=self.h

@@ -25,9 +25,8 @@ def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
     size = terms.shape[1]
     if len(terms) * size * (size + 1) / 2 <= _SCALAR_ENTRIES:
         return _by_entries(weights, terms)
-    return (_by_columns if size <= _LARGEST_BY_COLUMNS else _by_lapack)(
-        list(_barrier(jnp.stack(weights))), terms
-    )
+    method = _by_columns if size <= _LARGEST_BY_COLUMNS else _by_lapack
+    return method(list(_barrier(jnp.stack(weights))), terms)
 
 
 def _weighted(weights: Sequence[Array], terms: Array, *index: Any) -> Any:
@@ -35,7 +34,7 @@ def _weighted(weights: Sequence[Array], terms: Array, *index: Any) -> Any:
 
 
 def _by_entries(weights: Sequence[Array], terms: Array) -> Array:
-    """Scalar elimination. The barriers make it one loop with few inputs, which vectorises."""
+    """Scalar elimination. The barrier keeps it one loop with few inputs, which vectorises."""
     size = terms.shape[1]
     a: dict[tuple[int, int], Any] = {
         (i, j): _weighted(weights, terms, i, j) + (i == j)

@@ -35,11 +35,8 @@ def _less(x: Array, times: Array, parts: Sequence[float]) -> Array:
 
 def series(x: Array, coefficients: Sequence[float]) -> Array:
     """A polynomial by Horner's rule, from its constant term up."""
-    return reduce(
-        lambda total, term: total * x + term,
-        coefficients[-3::-1],
-        coefficients[-1] * x + coefficients[-2],
-    )
+    *lower, next_highest, highest = coefficients
+    return reduce(lambda total, term: total * x + term, lower[::-1], highest * x + next_highest)
 
 
 def _power_of_two(exponent: Array) -> Array:

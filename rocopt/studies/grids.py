@@ -102,14 +102,14 @@ class Grids:
             xs = simulate(model, true_params(indices, streams), branch(streams, Use.DATA), h=h)
             summaries, status = summarise(model, xs), np.zeros(len(indices), np.int8)
             found = analyse(model, summaries, streams, plan) if integrates else None
+
+            def under(k: int) -> np.ndarray:
+                if parameters[k] is None:
+                    return log_evidence(found, plan, k)
+                return to_host(at_points(model, summaries, parameters[k], status, h=k))
+
             with np.errstate(all="ignore"):
-                logs = [
-                    log_evidence(found, plan, k)
-                    if points is None
-                    else at_points(model, summaries, points, status, h=k)
-                    for k, points in enumerate(parameters)
-                ]
-            return [part.T for part in to_host(logs)], status if found is None else found.status
+                return [under(k).T for k in (0, 1)], status if found is None else found.status
 
         one = np.zeros((2, 1), np.uint32)
         x = one_of_batch(simulate.shapes(model, true_params(np.zeros(1, int), one), one, h=h))
@@ -134,9 +134,8 @@ class Pool:
     def __init__(self, log_h0: np.ndarray, log_h1: np.ndarray) -> None:
         self.logs = log_h0, log_h1
         # Scaling each row to a sum of 1 removes much of the noise.
-        rows = (
-            np.exp((part - part.max(1, keepdims=True)).astype(np.float32)) for part in self.logs
-        )
+        gaps = (part - part.max(1, keepdims=True) for part in self.logs)
+        rows = (np.exp(part.astype(np.float32)) for part in gaps)
         self.h0, self.h1 = (part / part.sum(1, keepdims=True) for part in rows)
 
     def part(self, index: int, parts: int) -> "Pool":
