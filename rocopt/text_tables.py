@@ -22,7 +22,7 @@ class TextTable:
 
     Attributes:
         rows: The rows of data by line number, all of one width.
-        columns: The indices of those that hold anything.
+        columns: The indices of those that hold numbers, and not just labels or notes.
         headings: The lines above the data, comments too, that have a name for each of `columns`.
     """
 
@@ -35,17 +35,19 @@ class TextTable:
         rows = self._data({n: self._cells(line) for n, line in self._lines.items()})
         width = max(map(len, rows.values()))
         self.rows = {n: _padded(row, width) for n, row in rows.items()}
-        self.columns = [i for i in range(width) if any(row[i] for row in self.rows.values())]
+        self.columns = [i for i in range(width) if self._holds_numbers(i)]
         above = (self._cells(line.lstrip("# ")) for line in whole[: min(rows) - 1])
         self.headings = [_padded(row, width) for row in above if self._is_heading(row, width)]
 
     def numbers(self, columns: Sequence[int], may_group_thousands: bool = True) -> np.ndarray:
         """Those columns as (rows, columns). Beside a stronger separator, a comma is decimal."""
         cells = [(n, row[i]) for n, row in self.rows.items() for i in columns]
-        commas = any("," in cell and "." not in cell for _, cell in cells)
-        for line, cell in cells:
-            if (may_group_thousands and _THOUSANDS.fullmatch(cell)) or (commas and "." in cell):
-                raise self._fault(line, f"{cell!r}, which is ambiguous. Write it like 1234.5")
+        doubtful = [pair for pair in cells if may_group_thousands and _THOUSANDS.fullmatch(pair[1])]
+        if any("," in cell and "." not in cell for _, cell in cells):
+            doubtful += [pair for pair in cells if "." in pair[1]]
+        if doubtful:
+            line, cell = doubtful[0]
+            raise self._fault(line, f"{cell!r}, which is ambiguous. Write it like 1234.5")
         return np.array([self._number(*cell) for cell in cells]).reshape(len(self.rows), -1)
 
     def refuse_decimal_commas(self) -> None:
@@ -83,6 +85,11 @@ class TextTable:
                 counts = f"{len(row)} values, and line {max(rows)} has {len(last)}"
                 raise self._fault(line, f"{counts}. Mend that, or start other text with #")
         return rows
+
+    def _holds_numbers(self, column: int) -> bool:
+        cells = [row[column] for row in self.rows.values()]
+        # In a single row, a word is a mistyped value.
+        return any(cells if len(cells) == 1 else map(_NUMBER_LIKE.fullmatch, cells))
 
     def _is_heading(self, row: list[str], width: int) -> bool:
         if self._separator is None:

@@ -223,8 +223,10 @@ def checked(section: Any, table: Any, prefix: str) -> Any:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    if not (text := read_text(path, MAX_BYTES).replace("\xa0", " ")).strip():
+        raise ValueError(f"{path} is empty. For the default study, give no file.")
     try:
-        return tomllib.loads(read_text(path, MAX_BYTES).replace("\xa0", " "))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise ValueError(
             f"{path} is not valid TOML: {error}. Write key = value, with text in straight quotes, "

@@ -124,9 +124,11 @@ def _angle_column(names: list[str], path: Path) -> int:
     if len(names) == 1 and not _OTHER_COLUMN.fullmatch(names[0]):
         return 0
     matches = [index for index, name in enumerate(names) if _ANGLE_COLUMN.search(name)]
+    if len(names) == 1:
+        raise ValueError(f"angles: the only column of numbers in {path} is {names[0]!r}.")
     if len(matches) != 1:
         raise ValueError(
-            f"angles: cannot tell which of the {len(names)} column(s) of {path} holds them. Keep "
+            f"angles: cannot tell which of the {len(names)} columns of {path} holds them. Keep "
             "one column, with decimal points, or give just one column the heading 'angle'."
         )
     return matches[0]

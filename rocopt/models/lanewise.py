@@ -99,9 +99,8 @@ def _opened(mapped: Callable[..., Any], program: Any, inputs: list[_Value], widt
         moving = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
 
         def of_moving(*values: Any) -> Any:
-            return mapped(
-                *(dict(enumerate(arrays)) | dict(zip(moving, values, strict=True))).values()
-            )
+            moved = dict(zip(moving, values, strict=True))
+            return mapped(*(moved.get(i, array) for i, array in enumerate(arrays)))
 
         at, along = ([parts[i] for i in moving] for parts in (arrays, changes))
         return function(*arrays), list(jax.jvp(of_moving, at, along)[1])

@@ -22,6 +22,7 @@ def read(tmp_path, text, expected=None):
         "0,5;-1,25;30",
         ",0\n0,0.5\n1,-1.25\n2,30\n",
         '"","x"\n"1",0.5\n"2",-1.25\n"3",30\n',
+        "volts,note\n0.5,checked\n-1.25,\n30,late",
         ",0.5\n,-1.25\n,30\n",
     ],
 )
@@ -43,6 +44,8 @@ def test_a_vector_as_people_save_it(tmp_path, text):
         ("x\nabout 0.5\n2", "line 2"),
         ('x\n1\n""\n2', "line 3 has a value missing"),
         ("0,5;1.200", "'1.200', which is ambiguous"),
+        ('0.5,"1,200"', "'1,200', which is ambiguous"),
+        ("0.5,oops,30", "line 1 has 'oops'"),
         ("", "no rows of numbers"),
     ],
 )

@@ -101,7 +101,7 @@ def test_angle_text_reads_as_people_save_it(tmp_path, text):
     ("text", "message"),
     [
         ("0 -14.25\n1 3.5\n2 67", "which of the 2 column"),
-        ("frame,angle\n0,\n1,\n2,", "which of the 1 column"),
+        ("frame,angle\n0,\n1,\n2,", "only column of numbers .* is 'frame'"),
         ("-14,25\n3,5\n67,0", "decimal points"),
         ("-14.25\n3.5 4\n67", "line 2"),
         ("note angle mjd\na -14.25 1\n3.5 2\nb 67 3", "line 3"),
