@@ -59,10 +59,9 @@ class NoisePrior:
     def _ring(self, ring: int) -> np.ndarray:
         """Each fit starts from that of the next ring inwards, and without a patch stays there."""
         if ring not in self._rings:
-            first = [np.log(self._fwhm) - 0.7, 2.0, 2.0, 0.5, -0.2][
-                : 4 + (len(self._cells.data) > 1)
-            ]
-            start = self._ring(ring - 1) if ring else np.array(first)
+            guess = np.array([np.log(self._fwhm) - 0.7, 2.0, 2.0, 0.5, -0.2])
+            guess = guess if len(self._cells.data) > 1 else guess[:-1]
+            start = self._ring(ring - 1) if ring else guess
             patches = self._patches(ring_radius(ring, self._fwhm))
             self._rings[ring] = self._fit(patches, start) if patches else start
         return self._rings[ring]

@@ -91,7 +91,7 @@ def over_batches(work: Callable[[np.ndarray], Any], count: int, width: int) -> A
     jobs = (padded(np.arange(span.start, span.stop), width) for span in spans)
     for span, result in zip(spans, in_parallel(work, jobs), strict=True):
         if out is None:
-            out = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), result)
+            out = jax.tree.map(lambda x: np.zeros((count, *x.shape[1:]), x.dtype), result)
         out = jax.tree.map(lambda whole, part, rows=span: store(whole, part, rows), out, result)
     return out
 

@@ -24,12 +24,7 @@ from rocopt.inference.pseudo_target import Fit, Shape
 from rocopt.inference.sampling import check_model
 from rocopt.inference.side import EFFORTS, Side, where_lanes
 from rocopt.inference.streams import Use, branch, dataset_streams, jax_keys
-from rocopt.inference.target import (
-    Target,
-    log_likelihoods,
-    log_posterior,
-    summarise,
-)
+from rocopt.inference.target import Target, log_likelihoods, log_posterior, summarise
 from rocopt.kernels import kernel, to_host
 from rocopt.models import BaseModel, lanes
 from rocopt.models.priors import wrapped

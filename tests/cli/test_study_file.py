@@ -18,6 +18,7 @@ GAUSSIAN = '[model]\nkind = "GaussianMean"\n'
 @pytest.mark.parametrize(
     ("study", "words"),
     [
+        ("\n", "study.toml is empty"),
         ("dataset = 100", "'dataset'. Did you mean 'datasets'?"),
         ("datasets = -5", "datasets should be greater"),
         ("datasets = 2.5", "datasets should be a whole number, got 2.5"),
