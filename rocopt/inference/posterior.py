@@ -1,6 +1,7 @@
 """A batch of datasets to their posteriors: the one path that every feature of rocopt takes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from rocopt.inference.lr_chain import (
     weighted_parameters,
 )
 from rocopt.inference.samplers import run_chain
-from rocopt.inference.side import EFFORTS, Effort, point_likelihood, where_lanes
+from rocopt.inference.side import EFFORTS, Effort, in_groups, point_likelihood, where_lanes
 from rocopt.inference.status import Status, earliest, flag
 from rocopt.inference.streams import Use, branch
 from rocopt.kernels import to_host
@@ -100,8 +101,11 @@ def analyse(model: BaseModel, summaries: Any, streams: np.ndarray, plan: Plan) -
             active = pending & (result.status != Status.IMPRECISE)
         if active.any():
             keys = branch(streams, Use.ATTEMPT, number)
+            attempt = partial(_attempt, model, plan=plan, effort=effort)
+            # The last attempt is costly, and is compiled anew at any width, so it runs narrow.
+            parts = 15 if effort.float64 else 1
             with np.errstate(all="ignore"):  # failed lanes hold NaN
-                fresh = _attempt(model, summaries, keys, active, plan, effort)
+                fresh = in_groups(attempt, (summaries, keys), active, parts)
             fresh = fresh._replace(attempts=fresh.attempts + number)
             result = fresh if result is None else where_lanes(active, fresh, result)
             pending = (result.status != Status.OK) & (result.status != Status.NULL_UNDEFINED)

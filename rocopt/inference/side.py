@@ -1,6 +1,7 @@
 """The stages of inference under one hypothesis, run from the host on one batch."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,7 @@ from rocopt.models.lanes import lanes_first
 _WANTED_ERROR = 0.03
 _WORST_EVIDENCE_ERROR = 0.2
 _WORST_ROUNDING = 0.01
+_VECTOR = 16
 _SELDOM_NOISY = 2  # parameters, up to which a second, narrow kernel is not worth compiling
 _ONE_MODE = 0.7  # the quality of a fit above which the posterior has one mode
 _IMPOSSIBLE = -1e300  # a log likelihood of −inf, in a form that can be raised to a power of 0
@@ -54,6 +56,25 @@ def where_lanes(condition: np.ndarray, first: Any, second: Any) -> Any:
         return np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b)
 
     return jax.tree.map(pick, first, second)
+
+
+def in_groups(work: Callable[..., Any], inputs: Any, lanes: np.ndarray, parts: int) -> Any:
+    """`work(*inputs, lanes)`, on just those `lanes`, in batches about `parts` times narrower.
+
+    The inputs have the lanes last. The result has them first, and its other rows mean nothing.
+    """
+    narrow = _VECTOR * max(len(lanes) // (_VECTOR * parts), 1)
+    if len(lanes) < 2 * narrow:
+        return work(*inputs, lanes)
+    chosen, inputs = np.flatnonzero(lanes), to_host(inputs)
+
+    def of(group: np.ndarray) -> Any:
+        gathered = jax.tree.map(lambda x: x[..., np.resize(group, narrow)], inputs)
+        return to_host(work(*gathered, np.arange(narrow) < len(group)))
+
+    found = map(of, np.split(chosen, range(narrow, len(chosen), narrow)))
+    rows = np.maximum(lanes.cumsum() - 1, 0)
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[rows], *found)
 
 
 def point_likelihood(model: BaseModel, summaries: Any, width: int, h: int) -> np.ndarray:
@@ -147,18 +168,13 @@ class Side:
 
     def _further_round(self, keys: Any, nets: Any, powers: Any, lanes: np.ndarray) -> Evidence:
         """Another round. With many parameters a few lanes need many, so those run apart."""
-        narrow = 16 * max(len(lanes) // 80, 1)  # about a fifth, in whole vectors
-        if self.space.size <= _SELDOM_NOISY or len(lanes) < 2 * narrow:
+        if self.space.size <= _SELDOM_NOISY:
             return self._round(keys, nets, powers, lanes)[0]
-        chosen, whole = np.flatnonzero(lanes), to_host((self.summaries, self.fit, keys))
 
-        def of(group: np.ndarray) -> Evidence:
-            parts = jax.tree.map(lambda x: x[..., np.resize(group, narrow)], whole)
-            return to_host(integrate(self.model, *parts, nets, powers, h=self.h)[0])
+        def work(summaries: Any, fit: Fit, keys: Any, _: np.ndarray) -> Evidence:
+            return integrate(self.model, summaries, fit, keys, nets, powers, h=self.h)[0]
 
-        found = map(of, np.split(chosen, range(narrow, len(chosen), narrow)))
-        rows = np.maximum(lanes.cumsum() - 1, 0)
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[rows], *found)
+        return in_groups(work, (self.summaries, self.fit, keys), lanes, parts=5)
 
     def integrate(
         self, evaluations: int, powers: tuple[float, ...], pooled: int = 1

@@ -106,10 +106,12 @@ def test_float32_engine_agrees_with_float64_quadrature(imaging_model, signal):
 
 
 def test_a_signal_too_strong_for_float32_is_rerun_in_float64(imaging_model):
-    xs = twin.simulate(imaging_model.profiles, [1e5, 3e4], 4, np.random.default_rng(4))
-    chains = rocopt.sample(imaging_model, xs, draws=200)
+    rng, strong = np.random.default_rng(4), np.arange(64) % 3 == 1  # more than one narrow batch
+    xs = twin.simulate(imaging_model.profiles, [0.3, 0.3], 64, rng)
+    xs[strong] = twin.simulate(imaging_model.profiles, [1e5, 3e4], strong.sum(), rng)
+    chains = rocopt.sample(imaging_model, xs, draws=200, batch_size=64)
     assert not chains.failed.any()
-    assert (chains.attempts == 4).all()
+    np.testing.assert_array_equal(chains.attempts == 4, strong)
     for x, params, log_lr in zip(xs, chains.params, chains.log_lr01, strict=True):
         np.testing.assert_allclose(
             log_lr, twin.log_lr(imaging_model.profiles, x, params), atol=0.01
