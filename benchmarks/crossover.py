@@ -15,10 +15,10 @@ import numpy as np
 import numpyro.distributions as dist
 
 from benchmarks.user_models import design, logistic, model_of, regression, simulated
-from rocopt.inference.diagnostics import effective_size
-from rocopt.inference.samplers import run_chain
-from rocopt.inference.side import EFFORTS, Side
-from rocopt.inference.streams import dataset_streams
+from rocopt.compute.streams import dataset_streams
+from rocopt.inference.chains.diagnostics import effective_size
+from rocopt.inference.engines.adaptive import EFFORTS, Side
+from rocopt.inference.engines.choose_sampler import run_chain
 from rocopt.inference.target import summarise
 
 DATASETS, DRAWS = 32, 1000

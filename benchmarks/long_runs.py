@@ -21,9 +21,9 @@ import numpyro.distributions as dist
 import psutil
 
 import rocopt
-from rocopt.models.exoplanet import Exoplanet, spot_profiles
-from rocopt.studies.cluster import connect
-from rocopt.studies.store import Store
+from rocopt.models.exoplanet.model import Exoplanet, spot_profiles
+from rocopt.runs.cluster import connect
+from rocopt.runs.store import Store
 from tests.studies.long_runs import SMALL, assert_same, loopback_cluster, output_of, python
 
 KILLS = 50

@@ -25,11 +25,11 @@ from numpyro.infer.hmc import hmc
 
 import rocopt
 from benchmarks.timing import CORES, seconds
-from rocopt.inference.diagnostics import effective_size
+from rocopt.compute.kernels import cast, compiler_options, kernel, to_host
+from rocopt.compute.lanes import lanes_first
+from rocopt.inference.chains.diagnostics import effective_size
 from rocopt.inference.target import summarise
-from rocopt.kernels import cast, compiler_options, kernel, to_host
 from rocopt.models import Exoplanet, spot_profiles
-from rocopt.models.lanes import lanes_first
 
 SHAPES = {"small": (10, 2, 4), "paper": (20, 2, 425)}
 DATASETS = {"small": 4096, "paper": 1024}

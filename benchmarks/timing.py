@@ -2,7 +2,7 @@
 
 import time
 
-from rocopt.inference.batches import workers
+from rocopt.inference.widths import workers
 
 CORES = len(workers())
 

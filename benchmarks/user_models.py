@@ -21,7 +21,7 @@ from blackjax.mcmc.slice import fixed_order, stepping_out
 from numpyro.infer.hmc import hmc
 
 import rocopt
-from rocopt.inference.diagnostics import effective_size
+from rocopt.inference.chains.diagnostics import effective_size
 
 DATASETS, DRAWS = 1000, 1000
 

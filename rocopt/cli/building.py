@@ -17,6 +17,7 @@ import numpyro.distributions as dist
 from rocopt.cli.data import read_arrays
 from rocopt.cli.kinds import MODELS
 from rocopt.cli.study_file import known, known_keys
+from rocopt.compute.kernels import precise, to_host
 from rocopt.detectors import (
     FBF,
     GLRT,
@@ -29,7 +30,6 @@ from rocopt.detectors import (
     MaxRatio,
     Statistic,
 )
-from rocopt.kernels import precise, to_host
 from rocopt.models import BaseModel, Phase, Radar
 
 DETECTORS: dict[str, Callable[..., Detector]] = {

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from rocopt import plot, report
+from rocopt.base.display import printable
+from rocopt.base.files import write_json
 from rocopt.cli.analyses import Result, panels
 from rocopt.cli.building import Builder, naming
 from rocopt.cli.study_file import Analysis, Grid, StudyFile, known_keys
 from rocopt.detectors import BayesRule, Costs, Detector
-from rocopt.display import printable
-from rocopt.files import write_json
 from rocopt.models import BaseModel
-from rocopt.studies.envelope import PowerEnvelope, power_envelope
-from rocopt.studies.least_favourable import LeastFavourable, least_favourable
+from rocopt.optimal.envelope import PowerEnvelope, power_envelope
+from rocopt.optimal.least_favourable import LeastFavourable, least_favourable
 from rocopt.studies.study import Study
 from rocopt.studies.theory import closed_forms
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from rocopt.base.files import read_numpy
+from rocopt.base.text_tables import TextTable
 from rocopt.cli.study_file import known_keys
-from rocopt.files import read_numpy
-from rocopt.text_tables import TextTable
 
 MAX_TEXT_BYTES = 200_000_000
 

@@ -9,16 +9,16 @@ import jax
 import numpy as np
 
 import rocopt
+from rocopt.base.display import printable
+from rocopt.base.files import write_json
 from rocopt.cli import folders
 from rocopt.cli.analyses import panels
 from rocopt.cli.building import Builder, naming, parse_detector
 from rocopt.cli.data import read_arrays
 from rocopt.cli.study_file import StudyFile
+from rocopt.compute.kernels import tracing
+from rocopt.detection.result import Detection
 from rocopt.detectors import Detector, Statistic, load_detector
-from rocopt.detectors.detection import Detection
-from rocopt.display import printable
-from rocopt.files import write_json
-from rocopt.kernels import tracing
 from rocopt.models import BaseModel
 
 OUTPUTS = "detection.json", "detection.png"

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rocopt.base.files import as_json
 from rocopt.cli.analyses import FIGURES, TABLES
 from rocopt.cli.study_file import Analysis, checked
-from rocopt.files import as_json
 from rocopt.report.exports import counts
-from rocopt.studies.store import MANIFEST
+from rocopt.runs.store import MANIFEST
 
 #: What the command asked of a folder's study. It also marks the other outputs there as ours.
 REQUEST = "analysis.json"

@@ -51,7 +51,7 @@ def image(
     from rocopt.imaging.contrast import checked_settings
     from rocopt.imaging.injection import NoPositions
     from rocopt.imaging.writing import refuse_to_replace
-    from rocopt.studies.store import folder_path, read_manifest
+    from rocopt.runs.store import folder_path, read_manifest
 
     checked_settings(pfa, completeness, per, star_flux)
     out = folder_path(out, "--out")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpyro.distributions as dist
 
-from rocopt.arguments import whole_number
+from rocopt.base.arguments import whole_number
 from rocopt.cli.study_file import known, known_keys
 from rocopt.models import (
     BaseModel,

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rocopt import report
+from rocopt.base.display import printable
 from rocopt.cli.analyses import FIGURES, TABLES, Result
 from rocopt.cli.study_file import Analysis
-from rocopt.display import printable
 from rocopt.report.exports import counts
 from rocopt.report.points import default_pfas
 from rocopt.roc import TooFewDatasets

@@ -18,8 +18,8 @@ from rocopt.cli.progress import showing
 from rocopt.cli.study_file import Analysis, StudyFile, checked
 from rocopt.detectors import BayesFactor, Detector
 from rocopt.models import BaseModel, Exoplanet
-from rocopt.studies import cluster
-from rocopt.studies.collect import OtherRun
+from rocopt.runs import cluster
+from rocopt.runs.collect import OtherRun
 from rocopt.studies.design import default_detectors
 from rocopt.studies.planning import plan_study
 from rocopt.studies.sweep import sweep

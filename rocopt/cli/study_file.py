@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
-from rocopt.files import read_text
+from rocopt.base.files import read_text
 
 MAX_BYTES = 50_000_000
 

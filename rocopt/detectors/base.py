@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from rocopt.arguments import positive, real_number
+from rocopt.base.arguments import positive, real_number
+from rocopt.base.files import plain, write_json
+from rocopt.compute.kernels import once
 from rocopt.detectors.lr_distribution import LrDistribution
-from rocopt.files import plain, write_json
-from rocopt.inference.posterior import Plan, Posterior
-from rocopt.kernels import once
+from rocopt.inference.analysis import Plan, Posterior
 from rocopt.models import BaseModel
 from rocopt.models.guided import GuidedModel
 

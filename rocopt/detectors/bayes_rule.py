@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from rocopt.arguments import label_text, probability, real_number
+from rocopt.base.arguments import label_text, probability, real_number
+from rocopt.compute.kernels import Node, kernel, once, to_host
+from rocopt.compute.lanes import lanes_first
 from rocopt.detectors.base import Analysed, Detector
 from rocopt.detectors.bayesian import BayesFactor, require_proper
-from rocopt.kernels import Node, kernel, once, to_host
 from rocopt.models import BaseModel
 from rocopt.models.base import own, scalar
-from rocopt.models.lanes import lanes_first
 from rocopt.models.space import SURVEY_DRAWS, prior_draws
 
 Cost = float | Callable[[Any], Any]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import logsumexp
 
-from rocopt.arguments import one_of, probability, real_number
+from rocopt.base.arguments import one_of, probability, real_number
 from rocopt.detectors.base import Analysed, Detector, log_of
 from rocopt.detectors.ratios import RatioTest, exp, shown
 from rocopt.models import BaseModel

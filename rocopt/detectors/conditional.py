@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from jax import Array
 
+from rocopt.compute.kernels import kernel, to_host
+from rocopt.compute.lanes import repeated
 from rocopt.detectors.base import Analysed
 from rocopt.detectors.ratios import RatioTest, shown
-from rocopt.inference.posterior import Plan, Posterior
+from rocopt.inference.analysis import Plan, Posterior
 from rocopt.inference.target import summarise
-from rocopt.kernels import kernel, to_host
 from rocopt.models import BaseModel
-from rocopt.models.lanes import repeated
 from rocopt.models.space import Space, like
 
 MAX_GRID = 512

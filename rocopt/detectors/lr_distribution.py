@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rocopt.inference.lr_chain import WeightedLr
-from rocopt.kernels import once
+from rocopt.compute.kernels import once
+from rocopt.inference.chains.lr_chain import WeightedLr
 
 _TAIL_SHARE, _TAIL_DRAWS = 0.1, 100
 

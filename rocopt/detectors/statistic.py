@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from rocopt.arguments import label_text, real_number
+from rocopt.base.arguments import label_text, real_number
+from rocopt.compute.kernels import Node, kernel, to_host
 from rocopt.detectors.base import Analysed, Detector
-from rocopt.kernels import Node, kernel, to_host
 from rocopt.models import BaseModel
 from rocopt.models.base import own, scalar
 

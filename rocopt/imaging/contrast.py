@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
-from rocopt.arguments import one_of, positive, probability
-from rocopt.display import Table, Tabular
+from rocopt.base.arguments import one_of, positive, probability
+from rocopt.base.display import Table, Tabular
 from rocopt.imaging.injection import trial_rings
 from rocopt.imaging.maps import Search
 from rocopt.imaging.reduction import Products

@@ -13,7 +13,7 @@ from rocopt.imaging.patches import Cells, Patch
 from rocopt.imaging.reduction import Products, by_flux
 from rocopt.imaging.scale_matrix import Whitener
 from rocopt.models import Exoplanet
-from rocopt.models.gram import GramModel
+from rocopt.models.exoplanet.gram import GramModel
 
 MAX_FLUXES = 6
 CELLS_PER_FWHM = 2.2

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rocopt.arguments import one_of
+from rocopt.base.arguments import one_of
 from rocopt.imaging.maps import Search
 from rocopt.imaging.scores import Scores, one_blas_thread
 from rocopt.roc import Curve, roc_curve

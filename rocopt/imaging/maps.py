@@ -11,8 +11,8 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from rocopt.arguments import positive, seed_number
-from rocopt.display import Table, Tabular
+from rocopt.base.arguments import positive, seed_number
+from rocopt.base.display import Table, Tabular
 from rocopt.imaging.candidates import MAX_STRONG, Candidate, Source, find_candidates
 from rocopt.imaging.field import Field
 from rocopt.imaging.noise import StationaryNoise
@@ -20,9 +20,9 @@ from rocopt.imaging.observation import Observation, load, pair
 from rocopt.imaging.reading import Input
 from rocopt.imaging.scores import Arrays, Scorer, Scores, blank, chunk_size, one_blas_thread
 from rocopt.imaging.writing import FILES, refuse_to_replace, write_search
-from rocopt.studies.collect import Progress, Task, collect
-from rocopt.studies.matching import digest
-from rocopt.studies.store import folder_path, read_manifest
+from rocopt.runs.collect import Progress, Task, collect
+from rocopt.runs.matching import digest
+from rocopt.runs.store import folder_path, read_manifest
 
 SHOWN = 10
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rocopt.files import read_numpy
-from rocopt.text_tables import TextTable
+from rocopt.base.files import read_numpy
+from rocopt.base.text_tables import TextTable
 
 Input = ArrayLike | str | os.PathLike[str]
 

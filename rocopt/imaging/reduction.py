@@ -6,7 +6,7 @@ import numpy as np
 
 from rocopt.imaging.patches import Patch
 from rocopt.imaging.scale_matrix import Whitener, best_scale, contrasts
-from rocopt.models.exoplanet import white_noise_score
+from rocopt.models.exoplanet.model import white_noise_score
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,11 +15,12 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import logsumexp
 
-from rocopt.inference.maximum import best_point
-from rocopt.inference.pseudo_target import Fit, Shape, prior_fit, shifted
+from rocopt.compute import lanes
+from rocopt.compute.kernels import kernel
+from rocopt.inference.fit.pseudo_target import Fit, Shape, prior_fit, shifted
+from rocopt.inference.maxima.lbfgs import best_point
 from rocopt.inference.target import Target, log_posterior
-from rocopt.kernels import kernel
-from rocopt.models import BaseModel, lanes
+from rocopt.models import BaseModel
 
 SCRAMBLES = 8
 MIN_EVALUATIONS = 16 * SCRAMBLES

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rocopt.kernels import cast, kernel, to_host
+from rocopt.compute.kernels import cast, kernel, to_host
+from rocopt.compute.lanewise import lanewise
 from rocopt.models import BaseModel
-from rocopt.models.lanewise import lanewise
 
 _FORWARD_MODE_SIZE = 3
 

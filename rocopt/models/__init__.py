@@ -2,7 +2,7 @@
 
 from rocopt.models.base import BaseModel
 from rocopt.models.composite import Composite, Hypothesis
-from rocopt.models.exoplanet import Exoplanet, spot_profiles
+from rocopt.models.exoplanet.model import Exoplanet, spot_profiles
 from rocopt.models.gaussian_mean import GaussianMean
 from rocopt.models.model import Model
 from rocopt.models.priors import Phase

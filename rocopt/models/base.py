@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from rocopt.kernels import Node
-from rocopt.models.lanes import lanes_last
-from rocopt.models.lanewise import lanewise
+from rocopt.compute.kernels import Node
+from rocopt.compute.lanes import lanes_last
+from rocopt.compute.lanewise import lanewise
 from rocopt.models.space import Space
 
 

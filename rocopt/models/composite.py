@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import Array
 
-from rocopt.kernels import Node
+from rocopt.compute.kernels import Node
 from rocopt.models.base import BaseModel, own, scalar
 from rocopt.models.priors import IndependentPrior
 from rocopt.models.space import Space

@@ -10,7 +10,7 @@ from jax import Array
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from rocopt.kernels import kernel, to_host
+from rocopt.compute.kernels import kernel, to_host
 from rocopt.models.base import own
 from rocopt.models.model import Model
 from rocopt.models.priors import Prior, Visitor

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 from jax import Array
 from scipy.special import ndtr, ndtri
 
-from rocopt.arguments import positive, whole_number
+from rocopt.base.arguments import positive, whole_number
 from rocopt.models.model import Model
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpyro.distributions.transforms import biject_to
 
-from rocopt.kernels import kernel, to_host
+from rocopt.compute.kernels import kernel, to_host
 from rocopt.models.base import BaseModel, own, scalar
 from rocopt.models.priors import IndependentPrior, Prior, is_circular
 from rocopt.models.space import Space, like

@@ -13,8 +13,8 @@ from jax import Array
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
-from rocopt.kernels import Node, kernel, to_host, tracing
-from rocopt.models.lanes import repeated, total
+from rocopt.compute.kernels import Node, kernel, to_host, tracing
+from rocopt.compute.lanes import repeated, total
 from rocopt.models.priors import Prior, is_circular, is_proper, wrapped
 
 MAX_PARAMETERS = 500

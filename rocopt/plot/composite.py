@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 
 from rocopt.detectors import BayesRule, Clairvoyant, Costs
 from rocopt.detectors.conditional import worded
+from rocopt.optimal.envelope import PowerEnvelope
+from rocopt.optimal.least_favourable import LeastFavourable
+from rocopt.optimal.risks import conditional_risks, minimax
 from rocopt.plot import curves, style
-from rocopt.studies.envelope import PowerEnvelope
-from rocopt.studies.least_favourable import LeastFavourable
-from rocopt.studies.risk import conditional_risks, minimax
 from rocopt.studies.study import Study
 from rocopt.studies.sweep_result import Sweep
 from rocopt.studies.theory import closed_forms

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from rocopt.detectors.detection import Detection
+from rocopt.detection.result import Detection
 from rocopt.models.space import entries
 from rocopt.plot import style
 

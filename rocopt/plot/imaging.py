@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from rocopt.arguments import one_of
+from rocopt.base.arguments import one_of
 from rocopt.plot import style
 
 if TYPE_CHECKING:

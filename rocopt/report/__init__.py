@@ -1,6 +1,6 @@
 """Tables and exports of studies and sweeps."""
 
-from rocopt.display import Table
+from rocopt.base.display import Table
 from rocopt.report.composite import risks
 from rocopt.report.exports import curves, table, to_csv, to_json, to_xarray
 from rocopt.report.questions import comparisons, evidence_rates, fixed_rates

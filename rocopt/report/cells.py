@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rocopt.display import Record
+from rocopt.base.display import Record
 
 
 def share(value: float) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from rocopt.base.display import Record, Table
 from rocopt.detectors import BayesRule, Clairvoyant, Costs, Detector
-from rocopt.display import Record, Table
+from rocopt.optimal.risks import Risk, compare_risks, minimax, risk
 from rocopt.report.cells import share, span, with_interval
-from rocopt.studies.risk import Risk, compare_risks, minimax, risk
 from rocopt.studies.study import Study
 
 _NOTE = (

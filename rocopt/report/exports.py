@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.display import Record, Table
-from rocopt.files import as_json, plain, write_file, write_json
+from rocopt.base.display import Record, Table
+from rocopt.base.files import as_json, plain, write_file, write_json
 from rocopt.report.points import operating_points
 from rocopt.report.sweeps import sweep_points
 from rocopt.roc import TooFewDatasets

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.arguments import probability
+from rocopt.base.arguments import probability
+from rocopt.base.display import Record, Table
 from rocopt.detectors import Clairvoyant, Detector, Statistic
-from rocopt.display import Record, Table
 from rocopt.report.cells import share, span, with_interval
 from rocopt.roc import OperatingPoint, TooFewDatasets
 from rocopt.studies.study import Study

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rocopt.base.display import Record, Table
 from rocopt.detectors import Detector
-from rocopt.display import Record, Table
 from rocopt.report.cells import share, span, with_interval
 from rocopt.report.points import default_pfas
 from rocopt.roc import TooFewDatasets

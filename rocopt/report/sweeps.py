@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.arguments import probability
-from rocopt.display import Record, Table
+from rocopt.base.arguments import probability
+from rocopt.base.display import Record, Table
 from rocopt.report.cells import span, with_interval
 from rocopt.report.points import operating_points
 from rocopt.roc import TooFewDatasets

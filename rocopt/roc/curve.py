@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from rocopt.arguments import probability
+from rocopt.base.arguments import probability
 from rocopt.roc import checks
 from rocopt.roc.estimates import sorted_area
 from rocopt.roc.family import Family

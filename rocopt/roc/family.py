@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rocopt.arguments import probability, whole_number
+from rocopt.base.arguments import probability, whole_number
 from rocopt.roc import checks, rates
 from rocopt.roc.checks import TooFewDatasets
 from rocopt.roc.estimates import Estimate, area_estimate, pd_estimate, pd_interval

@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 from scipy import special
 
-from rocopt.arguments import probability, whole_number
+from rocopt.base.arguments import probability, whole_number
 from rocopt.roc.results import Interval, OperatingPoint
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.display import estimate, html_table
+from rocopt.base.display import estimate, html_table
 
 Interval = tuple[float, float]
 

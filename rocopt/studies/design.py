@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rocopt.compute.streams import Use, branch, dataset_streams
 from rocopt.detectors import (
     FBF,
     GLRT,
@@ -19,13 +20,12 @@ from rocopt.detectors import (
     Statistic,
 )
 from rocopt.detectors.base import Analysed, check_detector
-from rocopt.inference.posterior import Plan, analyse
+from rocopt.inference.analysis import Plan, analyse
 from rocopt.inference.status import Status, flag
-from rocopt.inference.streams import Use, branch, dataset_streams
 from rocopt.inference.target import log_likelihoods, summarise
 from rocopt.models import BaseModel
-from rocopt.studies.mixture import Mixture
-from rocopt.studies.truth import Truth, draw, true_parameters
+from rocopt.models.simulation import Truth, draw, true_parameters
+from rocopt.studies.rare_events import Mixture
 
 #: One array a quantity, with the datasets on the first axis. Detector i's scores are "scores_i".
 Records = dict[str, np.ndarray]

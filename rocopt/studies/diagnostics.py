@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.inference.sampling import FailedDatasets
+from rocopt.detection.sampling import FailedDatasets
 from rocopt.inference.status import Status, explain
 from rocopt.studies.design import Records
 

@@ -17,16 +17,16 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtri
 
+from rocopt.compute.kernels import current_device, kernel, to_host, tracing
+from rocopt.compute.lanes import lanes_first, lanes_last
+from rocopt.compute.streams import Use, branch, dataset_streams
 from rocopt.detectors import BayesRule, Statistic
 from rocopt.detectors.base import Analysed
-from rocopt.inference.streams import Use, branch, dataset_streams
 from rocopt.inference.target import log_likelihoods, summarise
-from rocopt.kernels import current_device, kernel, to_host, tracing
 from rocopt.models import BaseModel
-from rocopt.models.lanes import lanes_first, lanes_last
+from rocopt.models.simulation import simulate, true_parameters
 from rocopt.models.space import Space
 from rocopt.studies.design import Design
-from rocopt.studies.truth import simulate, true_parameters
 
 _PROBES = 32
 _PROBE_STREAM = 100

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.studies.store import (
+from rocopt.runs.store import (
     MANIFEST,
     Arrays,
     IncompleteRun,

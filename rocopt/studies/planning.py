@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from rocopt.arguments import probability
-from rocopt.inference.batches import size_in_bytes, workers
+from rocopt.base.arguments import probability
+from rocopt.inference.widths import size_in_bytes, workers
 from rocopt.models import BaseModel
 from rocopt.roc import TooFewDatasets, datasets_for_precision
-from rocopt.studies.collect import collect
+from rocopt.runs.collect import collect
 from rocopt.studies.setup import describe, make_design
 from rocopt.studies.sizing import Sizing
 from rocopt.studies.study import Study, tasks_of

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from rocopt.arguments import whole_number
-from rocopt.inference.posterior import analyse
+from rocopt.base.arguments import whole_number
+from rocopt.compute.kernels import to_host
+from rocopt.compute.streams import dataset_streams
+from rocopt.inference.analysis import analyse
 from rocopt.inference.status import Status
-from rocopt.inference.streams import dataset_streams
 from rocopt.inference.target import summarise
-from rocopt.kernels import to_host
-from rocopt.studies.collect import Task, collect
+from rocopt.runs.collect import Task, collect
 from rocopt.studies.design import Design, Records
 
 _DRAWS = 1000

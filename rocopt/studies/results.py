@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rocopt.base.display import estimate
 from rocopt.detectors import Detector
-from rocopt.display import estimate
 from rocopt.roc.results import Interval
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rocopt.models import BaseModel
-from rocopt.studies.collect import Progress, collect, resumable
+from rocopt.runs.collect import Progress, collect, resumable
 from rocopt.studies.saved import manifest_of
 from rocopt.studies.setup import dataset_counts, describe, make_design
 from rocopt.studies.sizing import Sizing

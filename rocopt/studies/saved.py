@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from rocopt.detectors import Clairvoyant, Detector, Statistic
+from rocopt.runs.matching import fingerprint_differences, setting_differences
 from rocopt.studies.design import Design
 from rocopt.studies.fingerprint import fingerprint
 from rocopt.studies.loading import Saved, load
-from rocopt.studies.matching import fingerprint_differences, setting_differences
 from rocopt.studies.replay import Part, end_to_end
 from rocopt.studies.setup import describe, make_design
 from rocopt.studies.sizing import Sizing

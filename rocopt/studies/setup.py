@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.arguments import real_number, seed_number, whole_number
+from rocopt.base.arguments import real_number, seed_number, whole_number
+from rocopt.detection.sampling import check_model, offered_plan
 from rocopt.detectors.base import plan_for
-from rocopt.inference.sampling import check_model, offered_plan
 from rocopt.models import BaseModel
 from rocopt.models.base import label_of
+from rocopt.models.simulation import dataset_shapes, truths_of
 from rocopt.studies.design import Design, checked_detectors
-from rocopt.studies.mixture import SMALLEST_PFA, choose_mixture
+from rocopt.studies.rare_events import SMALLEST_PFA, choose_mixture
 from rocopt.studies.sizing import Sizing
-from rocopt.studies.truth import dataset_shapes, truths_of
 
 MAX_DATASETS = 100_000_000
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.arguments import seed_number, whole_number
-from rocopt.inference.batches import batch_width, over_batches, size_in_bytes
-from rocopt.inference.posterior import Plan
-from rocopt.inference.sampling import MAX_KEPT_BYTES, check_model
-from rocopt.inference.streams import dataset_streams
-from rocopt.kernels import to_host
+from rocopt.base.arguments import seed_number, whole_number
+from rocopt.compute.kernels import to_host
+from rocopt.compute.streams import dataset_streams
+from rocopt.detection.sampling import MAX_KEPT_BYTES, check_model
+from rocopt.inference.analysis import Plan
+from rocopt.inference.widths import batch_width, over_batches, size_in_bytes
 from rocopt.models import BaseModel
-from rocopt.studies import truth
+from rocopt.models import simulation as truth
 from rocopt.studies.setup import MAX_DATASETS
 
 

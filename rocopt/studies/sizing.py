@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rocopt.inference.batches import CPU_LANES, batch_width, check_fit
-from rocopt.inference.posterior import Plan
-from rocopt.kernels import current_device
+from rocopt.compute.kernels import current_device
+from rocopt.inference.analysis import Plan
+from rocopt.inference.widths import CPU_LANES, batch_width, check_fit
 from rocopt.models import BaseModel
-from rocopt.studies.cluster import on_workers
-from rocopt.studies.collect import saved_width
+from rocopt.runs.cluster import on_workers
+from rocopt.runs.collect import saved_width
 
 _FEW_DATASETS = 32
 _FEWEST_GPU_LANES = 4096

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.arguments import evidence_bounds, positive, probability
+from rocopt.base.arguments import evidence_bounds, positive, probability
+from rocopt.base.display import estimate, html_table
+from rocopt.detection.sampling import offered_plan
 from rocopt.detectors import PLR, BayesFactor, Detector
 from rocopt.detectors.base import Calibration, check_detector, plan_for
-from rocopt.display import estimate, html_table
-from rocopt.inference.sampling import offered_plan
 from rocopt.inference.status import Status
 from rocopt.roc import Comparison, Family, OperatingPoint, Roc, TooFewDatasets, rate_interval
-from rocopt.studies.collect import Task
+from rocopt.runs.collect import Task
 from rocopt.studies.design import Design, Records, same_score
 from rocopt.studies.diagnostics import Diagnostics
 from rocopt.studies.replay import Part, Replay, end_to_end, replay

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.arguments import probability
+from rocopt.base.arguments import probability
 from rocopt.detectors import Clairvoyant
 from rocopt.models import BaseModel
-from rocopt.studies.collect import Progress, Task, collect, resumable
+from rocopt.models.simulation import Truth
+from rocopt.runs.collect import Progress, Task, collect, resumable
 from rocopt.studies.design import Design, Records
 from rocopt.studies.loading import Saved
 from rocopt.studies.saved import manifest_of, open_study
@@ -17,7 +18,6 @@ from rocopt.studies.setup import dataset_counts, describe, make_design
 from rocopt.studies.sizing import Sizing
 from rocopt.studies.study import Study, tasks_of
 from rocopt.studies.sweep_result import Sweep
-from rocopt.studies.truth import Truth
 
 MAX_POINTS = 1000
 

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from rocopt.arguments import probability
+from rocopt.base.arguments import probability
+from rocopt.base.display import Table, Tabular, estimate, html_table
 from rocopt.detectors import Detector
-from rocopt.display import Table, Tabular, estimate, html_table
 from rocopt.roc import OperatingPoint
 from rocopt.studies.study import Study, pd_text
 

@@ -156,7 +156,7 @@ def test_an_interrupt_says_how_to_resume(command, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("rocopt.studies.store.Store.write", interrupt)
+    monkeypatch.setattr("rocopt.runs.store.Store.write", interrupt)
     done = command("study", "study.toml", study=SMALL)
     assert done.status == 130
     assert "run the same again" in done.err

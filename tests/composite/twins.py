@@ -4,9 +4,9 @@ import jax
 import numpy as np
 from scipy.special import logsumexp
 
-from rocopt.inference.streams import dataset_streams
-from rocopt.kernels import precise, to_host
-from rocopt.studies.truth import Truth, simulate, true_parameters
+from rocopt.compute.kernels import precise, to_host
+from rocopt.compute.streams import dataset_streams
+from rocopt.models.simulation import Truth, simulate, true_parameters
 
 
 def datasets(model, count, h=1, signal=None, seed=0):

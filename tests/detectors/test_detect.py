@@ -9,7 +9,7 @@ from scipy import stats
 import rocopt
 from rocopt import FBF, GLRT, PLR, BayesFactor, Statistic
 from rocopt.detectors.lr_distribution import LrDistribution
-from rocopt.inference.lr_chain import WeightedLr
+from rocopt.inference.chains.lr_chain import WeightedLr
 from rocopt.models import GaussianMean
 
 MODEL = GaussianMean()

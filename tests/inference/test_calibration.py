@@ -11,8 +11,8 @@ from scipy import stats
 
 import rocopt
 from rocopt import Status
-from rocopt.inference.streams import Use, branch, dataset_streams
-from rocopt.kernels import kernel, to_host
+from rocopt.compute.kernels import kernel, to_host
+from rocopt.compute.streams import Use, branch, dataset_streams
 
 DATASETS, DRAWS, THINNING = 1024, 760, 40
 # All the tests on ranks together: 2 samplers on 5 models, with at most 4 quantities each.

@@ -14,15 +14,15 @@ from numpyro.distributions import constraints
 from scipy import signal, special, stats
 
 import rocopt
-from rocopt.inference import streams
-from rocopt.inference.diagnostics import effective_size, split_rhat
-from rocopt.inference.lr_chain import LrChain
-from rocopt.inference.posterior import well_mixed
-from rocopt.inference.pseudo_target import Fit, Shape, normal_quantile
-from rocopt.inference.slice import slice_chain
-from rocopt.inference.ticking import Schedule
-from rocopt.kernels import to_host
-from rocopt.models import GaussianMean, lanes
+from rocopt.compute import lanes, streams
+from rocopt.compute.kernels import to_host
+from rocopt.inference.analysis import well_mixed
+from rocopt.inference.chains.diagnostics import effective_size, split_rhat
+from rocopt.inference.chains.driver import Schedule
+from rocopt.inference.chains.lr_chain import LrChain
+from rocopt.inference.chains.slice import slice_chain
+from rocopt.inference.fit.pseudo_target import Fit, Shape, normal_quantile
+from rocopt.models import GaussianMean
 
 MODEL = GaussianMean()
 

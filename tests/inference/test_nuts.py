@@ -12,15 +12,15 @@ from scipy import stats
 
 import rocopt
 from rocopt import Status
-from rocopt.inference import samplers
-from rocopt.inference.nuts import either_fit
-from rocopt.inference.nuts_tick import MAX_DEPTH, Tuning, nuts_run
-from rocopt.inference.pseudo_target import Fit
-from rocopt.inference.side import EFFORTS, Side
-from rocopt.inference.streams import dataset_streams
+from rocopt.compute.kernels import to_host
+from rocopt.compute.streams import dataset_streams
+from rocopt.inference.chains.driver import Schedule
+from rocopt.inference.chains.nuts import MAX_DEPTH, Tuning, nuts_run
+from rocopt.inference.engines import choose_sampler as samplers
+from rocopt.inference.engines.adaptive import EFFORTS, Side
+from rocopt.inference.engines.nuts_adaptation import either_fit
+from rocopt.inference.fit.pseudo_target import Fit
 from rocopt.inference.target import summarise
-from rocopt.inference.ticking import Schedule
-from rocopt.kernels import to_host
 
 SIZE, LANES, DRAWS = 5, 16, 1000
 

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from rocopt.kernels import precise
-from rocopt.models.elementary import FUNCTIONS
+from rocopt.compute.kernels import precise
+from rocopt.compute.old_xla import FUNCTIONS
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, -2.0, 709.78, 709.79, -708.3, -800.0, 1.7e308, 2.3e-308]
 SPECIAL += [np.inf, -np.inf, np.nan]

@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 import rocopt
+from rocopt.compute.kernels import precise, to_host
 from rocopt.inference.target import exact_log_likelihood, summarise
-from rocopt.kernels import precise, to_host
 from rocopt.models import Exoplanet, spot_profiles
-from rocopt.models.exoplanet import _chi_square
+from rocopt.models.exoplanet.model import _chi_square
 from tests.models import imaging_twin as twin
 
 PRIOR = dist.LogNormal(0.0, 2.0)

@@ -4,7 +4,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 
-from rocopt.models.lanewise import lanewise
+from rocopt.compute.lanewise import lanewise
 
 TABLE = np.random.default_rng(0).normal(size=(5, 3)).round(2).tolist()
 FUNCTIONS = {

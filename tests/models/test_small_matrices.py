@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from rocopt.kernels import kernel, to_host
-from rocopt.models import lanes
-from rocopt.models.determinant import logdet_of_sum
+from rocopt.compute import lanes
+from rocopt.compute.kernels import kernel, to_host
+from rocopt.models.exoplanet.determinant import logdet_of_sum
 
 
 @kernel

@@ -5,7 +5,7 @@ import pytest
 from numpyro.distributions import constraints
 
 import rocopt
-from rocopt.kernels import kernel, to_host
+from rocopt.compute.kernels import kernel, to_host
 from rocopt.models.priors import IndependentPrior
 from rocopt.models.space import Space
 

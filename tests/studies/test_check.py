@@ -11,9 +11,9 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 import rocopt
-from rocopt.inference.streams import dataset_streams
-from rocopt.studies import check as checking
-from rocopt.studies.check import check
+from rocopt.checking import trials as checking
+from rocopt.checking.trials import check
+from rocopt.compute.streams import dataset_streams
 
 CORRECT = {"shift": 0.0, "gain": 1.0, "power": 1.0, "term": 1.0, "wall": -np.inf, "leak": 0.0}
 

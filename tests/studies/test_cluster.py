@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import rocopt
-from rocopt.studies import cluster as clusters
-from rocopt.studies.cluster import connect
-from rocopt.studies.collect import Task, collect
+from rocopt.runs import cluster as clusters
+from rocopt.runs.cluster import connect
+from rocopt.runs.collect import Task, collect
 from tests.studies.long_runs import SMALL, assert_same, loopback_cluster
 
 pytest.importorskip("distributed")

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import rocopt
-from rocopt.inference import batches
-from rocopt.inference.posterior import Plan
-from rocopt.kernels import kernel, to_host
+from rocopt.compute.kernels import kernel, to_host
+from rocopt.inference import widths as batches
+from rocopt.inference.analysis import Plan
+from rocopt.runs.collect import Task, collect
 from rocopt.studies import sizing
-from rocopt.studies.collect import Task, collect
 from tests.studies.long_runs import SMALL, assert_same, output_of, python
 
 MODEL = rocopt.models.GaussianMean(4)

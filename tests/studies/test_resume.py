@@ -13,10 +13,10 @@ import pytest
 
 import rocopt
 from rocopt import FBF, PLR, BayesFactor, Statistic
-from rocopt.inference import batches
+from rocopt.inference import widths as batches
 from rocopt.models import GaussianMean
+from rocopt.runs.matching import fingerprint_differences
 from rocopt.studies.fingerprint import fingerprint
-from rocopt.studies.matching import fingerprint_differences
 from rocopt.studies.setup import make_design
 from rocopt.studies.sizing import Sizing
 from tests.studies.long_runs import SMALL, assert_same, python, snapshot

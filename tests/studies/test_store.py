@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 import rocopt
-from rocopt.inference import batches
-from rocopt.studies import collect as collecting
+from rocopt.inference import widths as batches
+from rocopt.runs import collect as collecting
+from rocopt.runs.collect import Task, collect, saved_width
+from rocopt.runs.matching import digest
 from rocopt.studies import loading
-from rocopt.studies.collect import Task, collect, saved_width
-from rocopt.studies.matching import digest
 from tests.studies.long_runs import python, snapshot
 
 MANIFEST = {"kind": "table", "scale": 2.0, "grid": {"step": 1}}

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rocopt.kernels import cast
+from rocopt.compute.kernels import cast
+from rocopt.compute.lanes import lanes_last
 from rocopt.models.guided import GuidedModel, Proposal
-from rocopt.models.lanes import lanes_last
 from rocopt.models.priors import wrapped
 from rocopt.models.radar.ambiguity import FilterBank
 from rocopt.models.radar.proposal import draw_inner

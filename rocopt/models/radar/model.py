@@ -9,8 +9,8 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from rocopt.arguments import real_number, whole_number
-from rocopt.kernels import tracing
+from rocopt.base.arguments import real_number, whole_number
+from rocopt.compute.kernels import tracing
 from rocopt.models.base import BaseModel
 from rocopt.models.priors import IndependentPrior, Phase
 from rocopt.models.radar.ambiguity import FilterBank

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from rocopt.arguments import real_number, whole_number
+from rocopt.base.arguments import real_number, whole_number
 
 MAX_SAMPLES = 2**20
 MAX_COLOURED_SAMPLES = 2048

@@ -1,0 +1,1 @@
+"""Arguments, files and tables. Nothing here imports JAX."""

@@ -1,0 +1,1 @@
+"""Testing a simulator against its likelihood."""

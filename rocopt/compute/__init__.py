@@ -1,0 +1,1 @@
+"""Running JAX fast, with no knowledge of any model."""

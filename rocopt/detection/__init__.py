@@ -1,0 +1,1 @@
+"""The user's own data: `sample`, `detect`, `glrt`, and their results."""

@@ -1,0 +1,1 @@
+"""Markov chains in every lane at once, and their diagnostics."""

@@ -1,0 +1,1 @@
+"""Fitting a pseudo-target to each dataset's posterior."""

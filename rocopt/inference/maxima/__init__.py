@@ -1,0 +1,1 @@
+"""Maximising a likelihood in every lane at once."""

@@ -1,0 +1,1 @@
+"""The direct-imaging model of Smith and Ferrari (arXiv:1001.4970)."""

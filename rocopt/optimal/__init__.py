@@ -1,0 +1,1 @@
+"""Decision theory: risks, least favourable densities and power envelopes."""

@@ -1,0 +1,115 @@
+"""The power envelope, and whether one test attains it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rocopt.base.arguments import probability
+from rocopt.detectors import ConditionalLR
+from rocopt.detectors.conditional import worded
+from rocopt.models import BaseModel
+from rocopt.optimal.grids import Grids, Pool
+
+_PIECES = 8
+_AT_ONCE = 32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PowerEnvelope:
+    """The most powerful test at each of H1's points, and its PD at all of them.
+
+    Attributes:
+        signals: H1's points.
+        tests: The best test for each, with its threshold.
+        power: The PD of test i at point j.
+        error: The standard error of `envelope`.
+        tolerance: The shortfall in PD that still counts as attaining the envelope.
+    """
+
+    signals: list[Any]
+    pfa: float
+    tests: tuple[ConditionalLR, ...]
+    power: np.ndarray
+    error: np.ndarray
+    tolerance: float
+
+    @property
+    def envelope(self) -> np.ndarray:
+        """The highest PD that any test has at each point."""
+        return self.power.max(0)
+
+    @property
+    def best(self) -> int:
+        """The test whose largest shortfall from the envelope is least."""
+        return int((self.envelope - self.power).max(1).argmin())
+
+    @property
+    def ump(self) -> bool:
+        """Whether one test attains the envelope on this grid: is uniformly most powerful there."""
+        return bool((self.envelope - self.power[self.best]).max() <= self.tolerance)
+
+    @property
+    def _pair(self) -> tuple[int, int]:
+        return self.best, int((self.envelope - self.power[self.best]).argmax())
+
+    @property
+    def conflict(self) -> tuple[Any, Any] | None:
+        """Two parameter values whose best tests differ, or None if one test is best for all."""
+        return None if self.ump else (self.signals[self._pair[0]], self.signals[self._pair[1]])
+
+    def __repr__(self) -> str:
+        i, j = self._pair
+        first, second = worded(self.signals[i]), worded(self.signals[j])
+        if self.ump:
+            return (
+                f"UMP at PFA {self.pfa:g}: one test attains the envelope on this grid, to within "
+                f"{self.tolerance:g}. It is the best test for {first}."
+            )
+        return (
+            f"No UMP test at PFA {self.pfa:g}: the best tests for {first} and for {second} differ. "
+            f"At {second} their PDs are {self.power[i, j]:.4g} and {self.envelope[j]:.4g}."
+        )
+
+
+def power_envelope(
+    model: BaseModel,
+    signals: Any,
+    pfa: float = 0.1,
+    *,
+    null_signals: Any = None,
+    tolerance: float = 0.002,
+    datasets: int | None = None,
+    seed: int = 0,
+) -> PowerEnvelope:
+    """The best PD at each of `signals`, and whether one test is uniformly most powerful.
+
+    The arguments are those of `least_favourable`. With `null_signals`, each test keeps to `pfa` at
+    all of them. With discrete data, the powers are those of tests that randomise at the threshold.
+    """
+    pfa, tolerance = probability("pfa", pfa), probability("tolerance", tolerance)
+    if signals is None:
+        raise ValueError("signals must be a list of H1's parameter values.")
+    grids = Grids.of(model, signals, null_signals, datasets, seed)
+    pool, (size0, size1) = grids.pool(), grids.sizes
+    each, nulls = np.eye(size1), np.full((size1, size0), 1 / size0)
+    if size0 > 1:
+        for first in range(0, size1, _AT_ONCE):
+            rows = slice(first, first + _AT_ONCE)
+            nulls[rows] = pool.hardest(pfa, nulls[rows], each[rows])[0]
+
+    def best_tests(pool: Pool) -> tuple[np.ndarray, list[float]]:
+        regions = (pool.region(pool.scores(*pair), pfa) for pair in zip(nulls, each, strict=True))
+        insides, thresholds = zip(*regions, strict=True)
+        return pool.pd(np.array(insides)), list(thresholds)
+
+    power, thresholds = best_tests(pool)
+    pieces = [np.diag(best_tests(pool.part(i, _PIECES))[0]) for i in range(_PIECES)]
+    tests = tuple(
+        ConditionalLR.between(
+            (grids.points[0], [point]), (null, np.ones(1)), f"LR at {worded(point)}"
+        ).at(threshold)
+        for point, null, threshold in zip(grids.points[1], nulls, thresholds, strict=True)
+    )
+    error = np.std(pieces, 0, ddof=1) / np.sqrt(_PIECES)
+    return PowerEnvelope(grids.points[1], pfa, tests, power, error, tolerance)

@@ -1,0 +1,156 @@
+"""The least favourable density on a grid of parameter values, and the maximin test it gives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rocopt.base.arguments import probability
+from rocopt.detectors import ConditionalLR
+from rocopt.detectors.conditional import worded
+from rocopt.models import BaseModel
+from rocopt.optimal.grids import Grids, Pool
+
+_PIECES = 8
+_DISTINCT = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LeastFavourable:
+    """Two densities, and their likelihood-ratio test. Its rates come from fresh datasets.
+
+    Attributes:
+        signals: H1's points, or None if it is simple or keeps its prior.
+        weights: Their probabilities.
+        null_signals: H0's points, or None.
+        null_weights: Their probabilities.
+        detector: The test, with the threshold at which no point of H0 exceeds `target_pfa`.
+        pd: Its PD at each of H1's points.
+        pfa: Its PFA at each of H0's.
+        upper_bound: No test that keeps to `target_pfa` has a higher worst-case PD.
+        error: The standard error of `worst_pd`.
+        tie_distance: The total variation distance to another density that is just as unfavourable,
+            or 0 if a search from another start found none.
+    """
+
+    signals: list[Any] | None
+    weights: np.ndarray
+    null_signals: list[Any] | None
+    null_weights: np.ndarray
+    detector: ConditionalLR
+    target_pfa: float
+    pd: np.ndarray
+    pfa: np.ndarray
+    upper_bound: float
+    error: float
+    tie_distance: float
+
+    @property
+    def worst_pd(self) -> float:
+        """The detector's lowest PD over H1's points."""
+        return float(self.pd.min())
+
+    @property
+    def gap(self) -> float:
+        """A bound on how far `worst_pd` is from the best that any test has."""
+        return max(self.upper_bound - self.worst_pd, 0.0)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Least favourable density at PFA {self.target_pfa:g}: worst-case PD "
+            f"{self.worst_pd:.4f} ± {self.error:.1g}. No test exceeds {self.upper_bound:.4f}, so "
+            f"it is within {self.gap:.2g} of the optimum."
+        ]
+        sides = (self.null_signals, self.null_weights), (self.signals, self.weights)
+        for h, (points, weights) in enumerate(sides):
+            if points is not None and len(points) > 1:
+                top = int(weights.argmax())
+                lines.append(
+                    f"Under H{h} it spreads over about {1 / (weights**2).sum():.3g} of "
+                    f"{len(points)} points, with most ({weights[top]:.3g}) at "
+                    f"{worded(points[top])}."
+                )
+        if self.tie_distance:
+            lines.append(
+                f"Many densities tie: one that moves {self.tie_distance:.0%} of the mass is just "
+                "as unfavourable. This is the most even of them."
+            )
+        return "\n".join(lines)
+
+
+def least_favourable(
+    model: BaseModel,
+    signals: Any = None,
+    pfa: float = 0.1,
+    *,
+    null_signals: Any = None,
+    start: Any = None,
+    datasets: int | None = None,
+    seed: int = 0,
+) -> LeastFavourable:
+    """Find the densities that make detection hardest, and the test with the best worst case.
+
+    Args:
+        model: The test. A hypothesis without a grid keeps its prior.
+        signals: H1's grid: a list of parameter values, or a dict of lists for all combinations.
+        pfa: The most that the PFA may be at any point of H0.
+        null_signals: H0's grid.
+        start: Positive weights on `signals` to start from. By default they are equal.
+        datasets: How many to simulate a side, for the search and again for the rates. By default
+            200,000, or 20,000 if a prior must be integrated for each.
+        seed: It fixes everything random.
+    """
+    pfa = probability("pfa", pfa)
+    if signals is None and null_signals is None:
+        raise ValueError("Give a grid of parameter values in signals=, null_signals= or both.")
+    grids = Grids.of(model, signals, null_signals, datasets, seed)
+    firsts = np.ones(grids.sizes[0]), _checked_start(start, grids.sizes[1])
+    rng = np.random.default_rng(grids.seed)
+    starts = [np.stack([first, rng.lognormal(size=len(first))]) for first in firsts]
+    start0, start1 = (rows / rows.sum(1, keepdims=True) for rows in starts)
+    found = grids.pool(0).hardest(pfa, start0, start1, even=[True, False])
+    (weights0, rival0), (weights1, rival1) = found
+
+    fresh = grids.pool(1)
+    inside, threshold = _test(fresh, pfa, weights0, weights1)
+    pd = fresh.pd(inside)
+    pieces = [fresh.part(i, _PIECES) for i in range(_PIECES)]
+    spread = [piece.pd(_test(piece, pfa, weights0, weights1)[0])[pd.argmin()] for piece in pieces]
+    error = float(np.std(spread, ddof=1) / np.sqrt(_PIECES))
+    bounds = _bound(fresh, pfa, weights0, weights1), _bound(fresh, pfa, rival0, rival1)
+    distance = max(np.abs(weights0 - rival0).sum(), np.abs(weights1 - rival1).sum()) / 2
+    tied = distance > _DISTINCT and abs(bounds[0] - bounds[1]) < 2 * error
+    detector = ConditionalLR.between(grids.points, (weights0, weights1), "least favourable")
+    return LeastFavourable(
+        signals=grids.points[1],
+        weights=weights1,
+        null_signals=grids.points[0],
+        null_weights=weights0,
+        detector=detector.at(threshold),
+        target_pfa=pfa,
+        pd=pd,
+        pfa=fresh.h0.sum(1, float, where=inside),
+        upper_bound=min(bounds),
+        error=error,
+        tie_distance=float(distance) * tied,
+    )
+
+
+def _checked_start(start: Any, size: int) -> np.ndarray:
+    weights = np.ones(size) if start is None else np.asarray(start)
+    sound = weights.shape == (size,) and weights.dtype.kind in "fiu"
+    if not (sound and np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise ValueError(f"start must be {size} weights of 0 or more, one for each of signals.")
+    return np.maximum(weights / weights.max(), 1e-4)  # a weight of 0 could never grow
+
+
+def _test(pool: Pool, pfa: float, weights0: Any, weights1: Any) -> tuple[np.ndarray, float]:
+    """The datasets that the densities' test detects, and its threshold."""
+    scores = pool.scores(weights0, weights1)
+    threshold = pool.region(scores, pfa)[1]
+    return scores > threshold, threshold
+
+
+def _bound(pool: Pool, pfa: float, weights0: Any, weights1: Any) -> float:
+    """The PD of the best test between the two densities, which no worst case can exceed."""
+    return float(weights1 @ pool.pd(pool.region(pool.scores(weights0, weights1), pfa, weights0)[0]))

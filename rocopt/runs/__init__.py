@@ -1,0 +1,1 @@
+"""Computing rows in chunks: threads, Dask, saving, resuming and progress."""
