@@ -2,7 +2,7 @@
 
 import time
 
-from rocopt.inference.widths import workers
+from rocopt.compute.devices import workers
 
 CORES = len(workers())
 

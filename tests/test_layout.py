@@ -7,9 +7,8 @@ import pytest
 
 import rocopt
 
-BASICS = "arguments", "display", "files", "text_tables"
-LAYERS = (*BASICS, "kernels", "models", "roc", "inference", "detectors", "studies")
-LAYERS += "imaging", "plot", "report", "cli"
+LAYERS = "base", "compute", "runs", "roc", "models", "inference", "detectors", "detection"
+LAYERS += "checking", "studies", "optimal", "imaging", "report", "plot", "cli"
 SOURCE = Path(rocopt.__file__).parent
 
 
@@ -30,9 +29,9 @@ def test_imports_point_upwards(layer):
         for top, *rest in imported(path):
             if top == "rocopt" and rest and rest[0] in LAYERS:
                 assert LAYERS.index(rest[0]) <= LAYERS.index(layer), f"{path} imports {rest[0]}"
-            if layer in (*BASICS, "roc"):
+            if layer in ("base", "roc"):
                 assert top not in ("jax", "numpyro"), f"{path} imports {top}"
-                assert top != "rocopt" or rest[0] in (*BASICS, "roc"), f"{path} imports {rest[0]}"
+                assert top != "rocopt" or rest[0] in ("base", "roc"), f"{path} imports {rest[0]}"
 
 
 def test_every_module_has_a_layer():

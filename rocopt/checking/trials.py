@@ -20,16 +20,18 @@ from rocopt.base.arguments import seed_number, whole_number
 from rocopt.checking.verdict import Check, Ranks, Trials, verdict
 from rocopt.compute import lanes, streams
 from rocopt.compute.kernels import kernel, to_host
+from rocopt.compute.lanes import where_lanes
 from rocopt.compute.streams import Use, branch, dataset_streams, jax_keys
-from rocopt.detection.sampling import check_model
-from rocopt.inference.analysis import Plan
-from rocopt.inference.engines.adaptive import EFFORTS, Side, where_lanes
+from rocopt.inference.engines.adaptive import EFFORTS, Side
 from rocopt.inference.fit.pseudo_target import Fit, Shape
+from rocopt.inference.options import Plan
 from rocopt.inference.target import Target, log_likelihoods, log_posterior, summarise
-from rocopt.inference.widths import batch_width, over_batches
+from rocopt.inference.widths import batch_width
 from rocopt.models import BaseModel
+from rocopt.models.base import check_model
 from rocopt.models.priors import wrapped
 from rocopt.models.simulation import dataset_shapes, simulate, truths_of
+from rocopt.runs.collect import over_batches
 
 MIN_DATASETS, MAX_DATASETS = 100, 1_000_000
 _POINTS = 64

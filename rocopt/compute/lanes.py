@@ -104,3 +104,12 @@ def cholesky(matrix: Array | np.ndarray) -> tuple[Array, Array]:
     unit = jnp.broadcast_to(identity(size, matrix.dtype), matrix.shape)
     table = jax.lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, unit], 1))
     return transposed(table[:, :size]) * np.tri(size, dtype=bool)[..., None], table[:, size:]
+
+
+def where_lanes(condition: np.ndarray, first: Any, second: Any) -> Any:
+    """Each dataset from one of two host pytrees that have the datasets first."""
+
+    def pick(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b)
+
+    return jax.tree.map(pick, first, second)

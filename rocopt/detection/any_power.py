@@ -8,10 +8,10 @@ from jax import Array
 
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.detection.replicates import Copies
-from rocopt.inference.analysis import Plan
 from rocopt.inference.engines.adaptive import EFFORTS
 from rocopt.inference.engines.guided import side_class
 from rocopt.inference.evidence import SCRAMBLES, Evidence
+from rocopt.inference.options import Plan
 from rocopt.inference.status import Status
 from rocopt.inference.target import Target, log_posterior
 from rocopt.models import BaseModel

@@ -12,22 +12,15 @@ from rocopt.base.arguments import positive, seed_number, whole_number
 from rocopt.detection.given_draws import given_chains
 from rocopt.detection.replicates import Copies, flag_disagreement, pool_chains
 from rocopt.detection.result import Detection
-from rocopt.detection.sampling import (
-    MAX_DRAWS,
-    MIN_DRAWS,
-    check_memory,
-    check_model,
-    offered_plan,
-    warn_of_failures,
-)
 from rocopt.detectors.base import Analysed, Detector, check_detector, plan_for
 from rocopt.detectors.bayesian import FBF, PLR
 from rocopt.detectors.ratios import GLRT, ONLY_IN_STUDIES, Clairvoyant
-from rocopt.inference.analysis import Plan, Posterior
-from rocopt.inference.status import Status
+from rocopt.inference.options import MAX_DRAWS, MIN_DRAWS, Plan, check_memory, offered_plan
+from rocopt.inference.results import Posterior
+from rocopt.inference.status import Status, warn_of_failures
 from rocopt.inference.widths import batch_width
 from rocopt.models import BaseModel
-from rocopt.models.base import label_of
+from rocopt.models.base import check_model, label_of
 from rocopt.models.datasets import as_arrays, as_datasets, take
 
 MAX_CHAINS = 4096

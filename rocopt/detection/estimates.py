@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rocopt.detectors.lr_distribution import weighted_quantiles
-from rocopt.inference.analysis import Posterior
+from rocopt.inference.results import Posterior
 from rocopt.models.space import Space, entries
 
 _SHOWN = 12

@@ -10,9 +10,9 @@ from jax import Array
 
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.lanes import lanes_last
-from rocopt.detection.sampling import MIN_DRAWS
 from rocopt.inference.chains.diagnostics import effective_size, split_rhat
 from rocopt.inference.chains.lr_chain import LrChain
+from rocopt.inference.options import MIN_DRAWS
 from rocopt.inference.target import summarise
 from rocopt.models import BaseModel
 from rocopt.models.priors import UNNAMED, is_circular

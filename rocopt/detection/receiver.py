@@ -7,45 +7,21 @@ import jax
 import numpy as np
 
 from rocopt.base.arguments import seed_number
+from rocopt.compute.lanes import where_lanes
 from rocopt.compute.streams import GIVEN_DATA, dataset_streams
-from rocopt.detection.sampling import check_model, offered_plan, warn_of_failures
-from rocopt.detectors.base import Analysed, plan_for
-from rocopt.detectors.ratios import GLRT, RatioTest
-from rocopt.inference.analysis import Maxima, analyse
-from rocopt.inference.engines.adaptive import where_lanes
+from rocopt.detectors.base import plan_for
+from rocopt.detectors.ratios import GLRT, MaxRatio
+from rocopt.inference.analysis import analyse
 from rocopt.inference.maxima.ratio import maximum_ratio
-from rocopt.inference.status import Status, flag
+from rocopt.inference.options import offered_plan
+from rocopt.inference.results import Maxima
+from rocopt.inference.status import Status, flag, warn_of_failures
 from rocopt.inference.target import summarise
-from rocopt.inference.widths import batch_width, over_batches
+from rocopt.inference.widths import batch_width
 from rocopt.models import BaseModel
+from rocopt.models.base import check_model
 from rocopt.models.datasets import as_datasets, take
-from rocopt.models.guided import GuidedModel
-
-
-class MaxRatio(RatioTest):
-    """The maximum of the likelihoods' ratio, where `GLRT` is the ratio of their maxima.
-
-    A shared parameter takes one value, and all others vary separately. With a point null the two
-    are the same.
-    """
-
-    label = "maximum of the ratio"
-
-    def requires(self, model: BaseModel) -> dict[str, Any]:
-        if not model.spaces[0].size:
-            return GLRT().requires(model)
-        if isinstance(model, GuidedModel):
-            raise ValueError(
-                f"MaxRatio() is not available for {type(model).__name__} with an unknown noise "
-                "power. Use GLRT(), or fix noise_power at the low end of its range."
-            )
-        return {}
-
-    def scores(self, seen: Analysed) -> np.ndarray:
-        if not seen.model.spaces[0].size:
-            return GLRT().scores(seen)
-        summaries, width = summarise(seen.model, seen.xs), len(seen.posterior.status)
-        return -maximum_ratio(seen.model, summaries, width).log_glrt01[:, None]
+from rocopt.runs.collect import over_batches
 
 
 @dataclass(frozen=True, eq=False, repr=False)

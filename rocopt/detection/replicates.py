@@ -8,13 +8,15 @@ import jax
 import numpy as np
 
 from rocopt.compute.streams import GIVEN_DATA, Use, branch, dataset_streams
-from rocopt.inference.analysis import Plan, Posterior, analyse
+from rocopt.inference.analysis import analyse
 from rocopt.inference.chains.lr_chain import LrChain
+from rocopt.inference.options import Plan
+from rocopt.inference.results import Posterior
 from rocopt.inference.status import Status, flag
 from rocopt.inference.target import summarise
-from rocopt.inference.widths import over_batches
 from rocopt.models import BaseModel
 from rocopt.models.datasets import take
+from rocopt.runs.collect import over_batches
 
 _WORST_RHAT = 1.05
 

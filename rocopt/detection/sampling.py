@@ -1,6 +1,5 @@
 """`sample`: one Markov chain for each of many datasets."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,23 +8,16 @@ import numpy as np
 
 from rocopt.base.arguments import one_of, seed_number, whole_number
 from rocopt.compute.streams import GIVEN_DATA, dataset_streams
-from rocopt.inference.analysis import Plan, analyse
-from rocopt.inference.engines.adaptive import FEW_PARAMETERS
+from rocopt.inference.analysis import analyse
 from rocopt.inference.engines.choose_sampler import SAMPLERS
-from rocopt.inference.evidence import MIN_EVALUATIONS
-from rocopt.inference.status import Status, explain
+from rocopt.inference.options import MAX_DRAWS, MIN_DRAWS, Plan, check_memory
+from rocopt.inference.status import Status, warn_of_failures
 from rocopt.inference.target import summarise
-from rocopt.inference.widths import batch_width, over_batches
+from rocopt.inference.widths import batch_width
 from rocopt.models import BaseModel
+from rocopt.models.base import check_model
 from rocopt.models.datasets import as_datasets, take
-
-MIN_DRAWS, MAX_DRAWS = 8, 10_000_000
-MAX_EVALUATIONS = 2**20
-MAX_KEPT_BYTES = 2**34
-
-
-class FailedDatasets(UserWarning):
-    """Some datasets failed even after being run again with more effort."""
+from rocopt.runs.collect import over_batches
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,43 +53,6 @@ class Chains:
             f"Chains({datasets:,} datasets × {draws:,} draws, median effective size "
             f"{np.median(self.ess):,.0f}, {self.failed.sum():,} failed)"
         )
-
-
-def check_model(model: Any, argument: str = "model") -> BaseModel:
-    """`model`, if it is one."""
-    if not isinstance(model, BaseModel):
-        raise TypeError(f"{argument} must be a rocopt.Model or rocopt.Composite, got {model!r}.")
-    return model
-
-
-def offered_plan(model: BaseModel, draws: Any, sampler: Any, evaluations: Any) -> Plan:
-    """A plan with a user's checked settings. `evaluations` defaults to what the model needs."""
-    if draws != 0:
-        draws = whole_number("draws", draws, MIN_DRAWS, MAX_DRAWS)
-    if evaluations is None:
-        evaluations = 2048 if max(space.size for space in model.spaces) <= FEW_PARAMETERS else 4096
-    evaluations = whole_number("evaluations", evaluations, MIN_EVALUATIONS, MAX_EVALUATIONS)
-    if evaluations & (evaluations - 1):
-        raise ValueError(f"evaluations must be a power of 2, such as 4096; got {evaluations}.")
-    return Plan(int(draws), one_of("sampler", sampler, SAMPLERS), evaluations)
-
-
-def check_memory(model: BaseModel, datasets: int, draws: int, keep_params: bool) -> None:
-    """Refuse to keep more draws than a machine is likely to hold."""
-    width = 1 + keep_params * model.spaces[1].size
-    needed = datasets * draws * width * np.dtype(model.precision).itemsize
-    if needed > MAX_KEPT_BYTES:
-        raise ValueError(
-            f"{datasets:,} datasets × {draws:,} draws would take {needed / 2**30:,.0f} GiB; the "
-            f"limit is {MAX_KEPT_BYTES >> 30} GiB. Pass fewer at a time, or use run_study."
-        )
-
-
-def warn_of_failures(status: np.ndarray) -> None:
-    """Tell the caller of a public function which datasets failed."""
-    if status.any():
-        summary = f"{np.count_nonzero(status):,} of {len(status):,} datasets failed."
-        warnings.warn(f"{summary} {explain(status)}", FailedDatasets, stacklevel=3)
 
 
 def sample(

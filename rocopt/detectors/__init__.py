@@ -1,11 +1,10 @@
 """From a posterior to a score and a decision."""
 
-from rocopt.detection.receiver import MaxRatio
 from rocopt.detectors.base import Detector, load_detector
 from rocopt.detectors.bayes_rule import BayesRule, Costs
 from rocopt.detectors.bayesian import FBF, PLR, BayesFactor
 from rocopt.detectors.conditional import ConditionalLR
-from rocopt.detectors.ratios import GLRT, GLRT2, Clairvoyant
+from rocopt.detectors.ratios import GLRT, GLRT2, Clairvoyant, MaxRatio
 from rocopt.detectors.statistic import Statistic
 
 __all__ = [

@@ -14,7 +14,8 @@ from rocopt.base.arguments import positive, real_number
 from rocopt.base.files import plain, write_json
 from rocopt.compute.kernels import once
 from rocopt.detectors.lr_distribution import LrDistribution
-from rocopt.inference.analysis import Plan, Posterior
+from rocopt.inference.options import Plan
+from rocopt.inference.results import Posterior
 from rocopt.models import BaseModel
 from rocopt.models.guided import GuidedModel
 

@@ -14,7 +14,8 @@ from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.lanes import repeated
 from rocopt.detectors.base import Analysed
 from rocopt.detectors.ratios import RatioTest, shown
-from rocopt.inference.analysis import Plan, Posterior
+from rocopt.inference.options import Plan
+from rocopt.inference.results import Posterior
 from rocopt.inference.target import summarise
 from rocopt.models import BaseModel
 from rocopt.models.space import Space, like

@@ -8,7 +8,10 @@ import numpy as np
 
 from rocopt.detectors.base import Analysed, Detector, log_of
 from rocopt.detectors.statistic import model_scores, require_statistic
+from rocopt.inference.maxima.ratio import maximum_ratio
+from rocopt.inference.target import summarise
 from rocopt.models import BaseModel
+from rocopt.models.guided import GuidedModel
 
 ONLY_IN_STUDIES = "Clairvoyant() needs the true signal, which only a study knows."
 
@@ -96,3 +99,29 @@ class Clairvoyant(RatioTest):
         if seen.clairvoyant is None:
             raise ValueError(ONLY_IN_STUDIES)
         return -seen.clairvoyant()[:, None]
+
+
+class MaxRatio(RatioTest):
+    """The maximum of the likelihoods' ratio, where `GLRT` is the ratio of their maxima.
+
+    A shared parameter takes one value, and all others vary separately. With a point null the two
+    are the same.
+    """
+
+    label = "maximum of the ratio"
+
+    def requires(self, model: BaseModel) -> dict[str, Any]:
+        if not model.spaces[0].size:
+            return GLRT().requires(model)
+        if isinstance(model, GuidedModel):
+            raise ValueError(
+                f"MaxRatio() is not available for {type(model).__name__} with an unknown noise "
+                "power. Use GLRT(), or fix noise_power at the low end of its range."
+            )
+        return {}
+
+    def scores(self, seen: Analysed) -> np.ndarray:
+        if not seen.model.spaces[0].size:
+            return GLRT().scores(seen)
+        summaries, width = summarise(seen.model, seen.xs), len(seen.posterior.status)
+        return -maximum_ratio(seen.model, summaries, width).log_glrt01[:, None]

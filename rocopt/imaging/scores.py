@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
+from rocopt.compute.devices import in_parallel
 from rocopt.detection.detecting import detect_many
 from rocopt.imaging.field import Field
 from rocopt.imaging.reduction import Reduction, log_glrt2
-from rocopt.inference.widths import in_parallel
 from rocopt.models.exoplanet.gram import Gram
 
 CHUNK_BYTES = 2**25

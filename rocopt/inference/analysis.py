@@ -1,97 +1,27 @@
 """A batch of datasets to their posteriors: the one path that every feature of rocopt takes."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from rocopt.compute.gathering import in_groups
 from rocopt.compute.kernels import to_host
+from rocopt.compute.lanes import where_lanes
 from rocopt.compute.streams import Use, branch
 from rocopt.inference.chains.lr_chain import (
     LrChain,
-    WeightedLr,
     lr_chain,
     weighted_lr,
     weighted_parameters,
 )
-from rocopt.inference.engines.adaptive import (
-    EFFORTS,
-    Effort,
-    in_groups,
-    point_likelihood,
-    where_lanes,
-)
+from rocopt.inference.engines.adaptive import EFFORTS, Effort, point_likelihood
 from rocopt.inference.engines.choose_sampler import run_chain
 from rocopt.inference.engines.guided import side_class
-from rocopt.inference.evidence import Evidence
+from rocopt.inference.options import Plan
+from rocopt.inference.results import Maxima, Posterior
 from rocopt.inference.status import Status, earliest, flag
 from rocopt.models import BaseModel
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What to compute for each dataset.
-
-    Attributes:
-        draws: The length of the chain, or 0 for none.
-        sampler: "auto", "slice" or "nuts".
-        evaluations: Importance samples in a round, or 0 for none. The rest need them.
-        powers: The values of b at which to estimate m(b).
-        weighted: Whether to keep log LR at the importance samples.
-        maximum: Whether to find the GLRT.
-        keep_params: Whether to keep the parameters beside log LR.
-        pooled: How many lanes' estimates will be averaged for each dataset.
-        samples: Whether to keep both hypotheses' importance samples, for other posterior means.
-    """
-
-    draws: int = 0
-    sampler: str = "auto"
-    evaluations: int = 0
-    powers: tuple[float, ...] = (0.0, 0.5)
-    weighted: bool = False
-    maximum: bool = False
-    keep_params: bool = False
-    pooled: int = 1
-    samples: bool = False
-
-
-class Maxima(NamedTuple):
-    """Each hypothesis's largest log likelihood, as (datasets, 2), and the parameters there."""
-
-    values: np.ndarray
-    params: tuple[Any, Any]
-
-    @property
-    def log_glrt01(self) -> np.ndarray:
-        return self.values[:, 0] - self.values[:, 1]
-
-
-class Posterior(NamedTuple):
-    """What a `Plan` asked for, with the datasets on the first axis of every array."""
-
-    status: np.ndarray
-    attempts: np.ndarray
-    divergences: np.ndarray
-    #: The log likelihood of a point null, and otherwise 0.
-    null: np.ndarray
-    chain: LrChain | None
-    weighted: WeightedLr | None
-    evidence: tuple[Evidence | None, Evidence] | None
-    maxima: Maxima | None
-    #: For each hypothesis but a point null, its parameters and their posterior weights.
-    samples: tuple[Any, ...] | None = None
-
-    def scaled_log_fbf01(self, powers: Any) -> tuple[np.ndarray, np.ndarray]:
-        """log FBF(b) / (1 − b) at the plan's `powers`, and its standard error."""
-        assert self.evidence is not None
-        powers = np.asarray(powers)
-        with np.errstate(all="ignore"):
-            value1, error1 = self.evidence[1].scaled(powers)
-            if self.evidence[0] is None:
-                return self.null[:, None] - value1, error1
-            value0, error0 = self.evidence[0].scaled(powers)
-            return value0 - value1, np.hypot(error0, error1)
 
 
 def analyse(model: BaseModel, summaries: Any, streams: np.ndarray, plan: Plan) -> Posterior:

@@ -1,5 +1,6 @@
 """Why a dataset failed. Kernels carry these codes as data, and the host explains them."""
 
+import warnings
 from collections import Counter
 from enum import IntEnum
 
@@ -63,3 +64,14 @@ def explain(status: np.ndarray) -> str:
         more = f" and {count - 8:,} more" if count > 8 else ""
         parts.append(f"Dataset{'s' * (count > 1)} {shown}{more}: {Status(code).reason}.")
     return " ".join(parts)
+
+
+class FailedDatasets(UserWarning):
+    """Some datasets failed even after being run again with more effort."""
+
+
+def warn_of_failures(status: np.ndarray) -> None:
+    """Tell the caller of a public function which datasets failed."""
+    if status.any():
+        summary = f"{np.count_nonzero(status):,} of {len(status):,} datasets failed."
+        warnings.warn(f"{summary} {explain(status)}", FailedDatasets, stacklevel=3)

@@ -1,25 +1,18 @@
 """Cutting datasets into batches of one width, and keeping every core or device busy with them."""
 
-import itertools
 import math
-import os
-import threading
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 import psutil
 
 from rocopt.base.arguments import whole_number
+from rocopt.compute.devices import size_in_bytes, workers
 from rocopt.compute.kernels import current_device, kernel
-from rocopt.inference.analysis import Plan
+from rocopt.inference.options import Plan
 from rocopt.models import BaseModel
 from rocopt.models.broadcasts import refuse_crossed_data
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 MAX_BATCH = 2**20
 CPU_LANES = (16, 256)
@@ -27,78 +20,6 @@ _CPU_CACHE = 2**20
 _CPU_MEMORY = 2**28
 _CPU_ARRAY = 2**24  # larger arrays come fresh from the system, a page fault at a time
 _GPU_LANES = 2**17
-
-
-def workers() -> list[Any]:
-    """A device for each worker thread: one thread a CPU core, or two a GPU."""
-    device = current_device()
-    chosen = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
-    devices = [device] if chosen else jax.local_devices()
-    if device.platform != "cpu":
-        return devices * 2  # one thread sorts on the host while the other has the device
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return list(itertools.islice(itertools.cycle(devices), max(cores or 1, len(devices))))
-
-
-def on_devices(work: Callable[[Job], Result]) -> Callable[[Job], Result]:
-    """`work`, with each thread that calls it keeping to the next of the `workers`."""
-    devices, mine = itertools.cycle(workers()), threading.local()
-
-    def on_device(job: Job) -> Result:
-        if not hasattr(mine, "device"):
-            mine.device = next(devices)
-        with jax.default_device(mine.device):
-            return work(job)
-
-    return on_device
-
-
-def in_parallel(
-    work: Callable[[Job], Result], jobs: Iterable[Job], ordered: bool = True
-) -> Generator[Result, None, None]:
-    """`map(work, jobs)` on every worker, in order or as they finish, a few results at a time."""
-    work, threads = on_devices(work), len(workers())
-    pool = ThreadPoolExecutor(threads, "rocopt")
-    running: list[Future[Result]] = []
-
-    def take() -> Result:
-        future = running[0] if ordered else next(as_completed(running))
-        running.remove(future)
-        return future.result()
-
-    try:
-        for job in jobs:
-            running.append(pool.submit(work, job))
-            if len(running) > 2 * threads:
-                yield take()
-        while running:
-            yield take()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def over_batches(work: Callable[[np.ndarray], Any], count: int, width: int) -> Any:
-    """`work(indices)` on every padded batch of `count` rows, gathered into one host pytree."""
-    out = None
-
-    def store(whole: np.ndarray, part: np.ndarray, rows: slice) -> np.ndarray:
-        if not np.can_cast(part.dtype, whole.dtype):  # a rerun in float64
-            whole = whole.astype(part.dtype)
-        whole[rows] = part[: rows.stop - rows.start]
-        return whole
-
-    spans = [slice(first, min(first + width, count)) for first in range(0, count, width)]
-    jobs = (padded(np.arange(span.start, span.stop), width) for span in spans)
-    for span, result in zip(spans, in_parallel(work, jobs), strict=True):
-        if out is None:
-            out = jax.tree.map(lambda x: np.zeros((count, *x.shape[1:]), x.dtype), result)
-        out = jax.tree.map(lambda whole, part, rows=span: store(whole, part, rows), out, result)
-    return out
-
-
-def size_in_bytes(tree: Any) -> int:
-    """The memory that a pytree of arrays, or of their shapes, takes."""
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def batch_width(
@@ -167,8 +88,3 @@ def _summaries(model: BaseModel, xs: Any) -> Any:
         if model.runs_user_code:
             refuse_crossed_data(lambda x, h=h, at=params: model.log_density(h, x, at), x)  # type: ignore[misc]
     return model.summarise(xs)
-
-
-def padded(indices: np.ndarray, width: int) -> np.ndarray:
-    """`indices`, with the last repeated up to the batch's width."""
-    return np.pad(indices, (0, width - len(indices)), "edge")

@@ -99,3 +99,10 @@ def scalar(value: Any, what: str) -> Array:
             "is the one that the function expects."
         )
     return value.astype(float)
+
+
+def check_model(model: Any, argument: str = "model") -> BaseModel:
+    """`model`, if it is one."""
+    if not isinstance(model, BaseModel):
+        raise TypeError(f"{argument} must be a rocopt.Model or rocopt.Composite, got {model!r}.")
+    return model

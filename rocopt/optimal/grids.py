@@ -15,17 +15,20 @@ import optax
 from jax import Array
 
 from rocopt.base.arguments import seed_number, whole_number
+from rocopt.compute.devices import size_in_bytes
 from rocopt.compute.kernels import cast, kernel, to_host
 from rocopt.compute.lanes import lanes_last
 from rocopt.compute.streams import Use, branch, dataset_streams, jax_keys
-from rocopt.detection.sampling import check_model, offered_plan
 from rocopt.detectors.conditional import at_points, grid_points, log_evidence, log_mixture, stacked
-from rocopt.inference.analysis import Plan, analyse
+from rocopt.inference.analysis import analyse
+from rocopt.inference.options import Plan, offered_plan
 from rocopt.inference.status import Status, explain
 from rocopt.inference.target import summarise
-from rocopt.inference.widths import batch_width, over_batches, size_in_bytes
+from rocopt.inference.widths import batch_width
 from rocopt.models import BaseModel
+from rocopt.models.base import check_model
 from rocopt.models.simulation import Truth, one_of_batch, simulate
+from rocopt.runs.collect import over_batches
 
 MAX_VALUES = 2**27
 _FIRST_STREAM = 10

@@ -103,7 +103,7 @@ def _stream(client: Any, name: str, jobs: Iterable[Any]) -> Generator[Any, None,
 
 
 def _run_jobs(jobs: list[Any], name: str) -> tuple[list[Any], float]:
-    from rocopt.inference.widths import on_devices
+    from rocopt.compute.devices import on_devices
     from rocopt.runs.shipping import unpack
 
     parcel = _distributed().get_worker().plugins[name]

@@ -12,11 +12,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import psutil
 
+from rocopt.compute.devices import in_parallel, padded
 from rocopt.compute.kernels import current_device
-from rocopt.inference.widths import in_parallel, padded
 from rocopt.runs import cluster, store
 from rocopt.runs.matching import fingerprint_differences, setting_differences
 from rocopt.runs.store import Arrays, IncompleteRun, Rows, Store, row_count, sliced
@@ -227,3 +228,22 @@ def _record_run(saved: Store, tasks: Mapping[str, Task], executor: Any, has_work
     if has_work or manifest["tasks"] | sizes != manifest["tasks"]:
         manifest["tasks"] |= sizes
         saved.write_manifest()
+
+
+def over_batches(work: Callable[[np.ndarray], Any], count: int, width: int) -> Any:
+    """`work(indices)` on every padded batch of `count` rows, gathered into one host pytree."""
+    out = None
+
+    def store(whole: np.ndarray, part: np.ndarray, rows: slice) -> np.ndarray:
+        if not np.can_cast(part.dtype, whole.dtype):  # a rerun in float64
+            whole = whole.astype(part.dtype)
+        whole[rows] = part[: rows.stop - rows.start]
+        return whole
+
+    spans = [slice(first, min(first + width, count)) for first in range(0, count, width)]
+    jobs = (padded(np.arange(span.start, span.stop), width) for span in spans)
+    for span, result in zip(spans, in_parallel(work, jobs), strict=True):
+        if out is None:
+            out = jax.tree.map(lambda x: np.zeros((count, *x.shape[1:]), x.dtype), result)
+        out = jax.tree.map(lambda whole, part, rows=span: store(whole, part, rows), out, result)
+    return out

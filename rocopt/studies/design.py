@@ -20,7 +20,8 @@ from rocopt.detectors import (
     Statistic,
 )
 from rocopt.detectors.base import Analysed, check_detector
-from rocopt.inference.analysis import Plan, analyse
+from rocopt.inference.analysis import analyse
+from rocopt.inference.options import Plan
 from rocopt.inference.status import Status, flag
 from rocopt.inference.target import log_likelihoods, summarise
 from rocopt.models import BaseModel

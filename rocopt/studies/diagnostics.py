@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rocopt.detection.sampling import FailedDatasets
-from rocopt.inference.status import Status, explain
+from rocopt.inference.status import FailedDatasets, Status, explain
 from rocopt.studies.design import Records
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rocopt.base.arguments import probability
-from rocopt.inference.widths import size_in_bytes, workers
+from rocopt.compute.devices import size_in_bytes, workers
 from rocopt.models import BaseModel
 from rocopt.roc import TooFewDatasets, datasets_for_precision
 from rocopt.runs.collect import collect

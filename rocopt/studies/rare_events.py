@@ -17,9 +17,8 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from rocopt.compute.kernels import kernel, to_host
-from rocopt.compute.lanes import lanes_last, repeated
+from rocopt.compute.lanes import lanes_last, repeated, where_lanes
 from rocopt.compute.streams import Use, branch, dataset_streams, jax_keys
-from rocopt.inference.engines.adaptive import where_lanes
 from rocopt.inference.target import log_likelihoods, summarise
 from rocopt.models import BaseModel
 from rocopt.models.priors import is_circular

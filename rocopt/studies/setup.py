@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rocopt.base.arguments import real_number, seed_number, whole_number
-from rocopt.detection.sampling import check_model, offered_plan
 from rocopt.detectors.base import plan_for
+from rocopt.inference.options import offered_plan
 from rocopt.models import BaseModel
-from rocopt.models.base import label_of
+from rocopt.models.base import check_model, label_of
 from rocopt.models.simulation import dataset_shapes, truths_of
 from rocopt.studies.design import Design, checked_detectors
 from rocopt.studies.rare_events import SMALLEST_PFA, choose_mixture

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from rocopt.base.arguments import seed_number, whole_number
+from rocopt.compute.devices import size_in_bytes
 from rocopt.compute.kernels import to_host
 from rocopt.compute.streams import dataset_streams
-from rocopt.detection.sampling import MAX_KEPT_BYTES, check_model
-from rocopt.inference.analysis import Plan
-from rocopt.inference.widths import batch_width, over_batches, size_in_bytes
+from rocopt.inference.options import MAX_KEPT_BYTES, Plan
+from rocopt.inference.widths import batch_width
 from rocopt.models import BaseModel
 from rocopt.models import simulation as truth
+from rocopt.models.base import check_model
+from rocopt.runs.collect import over_batches
 from rocopt.studies.setup import MAX_DATASETS
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from rocopt.compute.kernels import current_device
-from rocopt.inference.analysis import Plan
+from rocopt.inference.options import Plan
 from rocopt.inference.widths import CPU_LANES, batch_width, check_fit
 from rocopt.models import BaseModel
 from rocopt.runs.cluster import on_workers

@@ -10,9 +10,9 @@ import numpy as np
 
 from rocopt.base.arguments import evidence_bounds, positive, probability
 from rocopt.base.display import estimate, html_table
-from rocopt.detection.sampling import offered_plan
 from rocopt.detectors import PLR, BayesFactor, Detector
 from rocopt.detectors.base import Calibration, check_detector, plan_for
+from rocopt.inference.options import offered_plan
 from rocopt.inference.status import Status
 from rocopt.roc import Comparison, Family, OperatingPoint, Roc, TooFewDatasets, rate_interval
 from rocopt.runs.collect import Task

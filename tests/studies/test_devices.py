@@ -10,7 +10,7 @@ import pytest
 import rocopt
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.inference import widths as batches
-from rocopt.inference.analysis import Plan
+from rocopt.inference.options import Plan
 from rocopt.runs.collect import Task, collect
 from rocopt.studies import sizing
 from tests.studies.long_runs import SMALL, assert_same, output_of, python

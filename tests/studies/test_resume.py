@@ -13,7 +13,7 @@ import pytest
 
 import rocopt
 from rocopt import FBF, PLR, BayesFactor, Statistic
-from rocopt.inference import widths as batches
+from rocopt.compute import devices as batches
 from rocopt.models import GaussianMean
 from rocopt.runs.matching import fingerprint_differences
 from rocopt.studies.fingerprint import fingerprint

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import rocopt
-from rocopt.inference import widths as batches
+from rocopt.compute import devices as batches
 from rocopt.runs import collect as collecting
 from rocopt.runs.collect import Task, collect, saved_width
 from rocopt.runs.matching import digest

@@ -1,15 +1,14 @@
 """The stages of inference under one hypothesis, run from the host on one batch."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
+from rocopt.compute.gathering import in_groups
 from rocopt.compute.kernels import cast, once, to_host
-from rocopt.compute.lanes import lanes_first
+from rocopt.compute.lanes import lanes_first, where_lanes
 from rocopt.compute.streams import Use, branch
 from rocopt.inference.evidence import SCRAMBLES, Evidence, Samples, integrate, point_evidence
 from rocopt.inference.fit.pseudo_target import Fit, sobol
@@ -24,7 +23,6 @@ from rocopt.models import BaseModel
 _WANTED_ERROR = 0.03
 _WORST_EVIDENCE_ERROR = 0.2
 _WORST_ROUNDING = 0.01
-_VECTOR = 16
 _SELDOM_NOISY = 2  # parameters, up to which a second, narrow kernel is not worth compiling
 _ONE_MODE = 0.7  # the quality of a fit above which the posterior has one mode
 _IMPOSSIBLE = -1e300  # a log likelihood of −inf, in a form that can be raised to a power of 0
@@ -47,34 +45,6 @@ EFFORTS = (
     Effort(4, 48, 64, 1, False),
     Effort(4, 48, 128, 8, True),
 )
-
-
-def where_lanes(condition: np.ndarray, first: Any, second: Any) -> Any:
-    """Each dataset from one of two host pytrees that have the datasets first."""
-
-    def pick(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b)
-
-    return jax.tree.map(pick, first, second)
-
-
-def in_groups(work: Callable[..., Any], inputs: Any, lanes: np.ndarray, parts: int) -> Any:
-    """`work(*inputs, lanes)`, on just those `lanes`, in batches about `parts` times narrower.
-
-    The inputs have the lanes last. The result has them first, and its other rows mean nothing.
-    """
-    narrow = _VECTOR * max(len(lanes) // (_VECTOR * parts), 1)
-    if len(lanes) < 2 * narrow:
-        return work(*inputs, lanes)
-    chosen, inputs = np.flatnonzero(lanes), to_host(inputs)
-
-    def of(group: np.ndarray) -> Any:
-        gathered = jax.tree.map(lambda x: x[..., np.resize(group, narrow)], inputs)
-        return to_host(work(*gathered, np.arange(narrow) < len(group)))
-
-    found = map(of, np.split(chosen, range(narrow, len(chosen), narrow)))
-    rows = np.maximum(lanes.cumsum() - 1, 0)
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[rows], *found)
 
 
 def point_likelihood(model: BaseModel, summaries: Any, width: int, h: int) -> np.ndarray:

@@ -9,10 +9,10 @@ from jax import Array
 
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.lanes import lanes_first
-from rocopt.inference.analysis import Maxima
 from rocopt.inference.maxima.lbfgs import Peak
 from rocopt.inference.maxima.restarts import restarts, start_nets
 from rocopt.inference.maxima.unbounded import unbounded, warn_unbounded
+from rocopt.inference.results import Maxima
 from rocopt.inference.target import Target
 from rocopt.models import BaseModel
 
