@@ -19,7 +19,7 @@ from rocopt.compute.streams import dataset_streams
 from rocopt.inference.chains.diagnostics import effective_size
 from rocopt.inference.engines.adaptive import EFFORTS, Side
 from rocopt.inference.engines.choose_sampler import run_chain
-from rocopt.inference.target import summarise
+from rocopt.models.likelihoods import summarise
 
 DATASETS, DRAWS = 32, 1000
 

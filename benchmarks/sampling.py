@@ -25,10 +25,11 @@ from numpyro.infer.hmc import hmc
 
 import rocopt
 from benchmarks.timing import CORES, seconds
-from rocopt.compute.kernels import cast, compiler_options, kernel, to_host
+from rocopt.compute.compiler import compiler_options
+from rocopt.compute.kernels import cast, kernel, to_host
 from rocopt.compute.lanes import lanes_first
 from rocopt.inference.chains.diagnostics import effective_size
-from rocopt.inference.target import summarise
+from rocopt.models.likelihoods import summarise
 from rocopt.models import Exoplanet, spot_profiles
 
 SHAPES = {"small": (10, 2, 4), "paper": (20, 2, 425)}

@@ -1,7 +1,8 @@
 import jax
 import numpy as np
 
-from rocopt.compute.kernels import compiler_options, kernel, to_host
+from rocopt.compute.compiler import compiler_options
+from rocopt.compute.kernels import kernel, to_host
 
 
 def test_a_barrier_in_a_tiny_loop_compiles():

@@ -11,14 +11,15 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from rocopt.compute.kernels import current_device
+from rocopt.compute.platform import current_device
+from rocopt.compute.axes import Indices, PyTree
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def workers() -> list[Any]:
-    """A device for each worker thread: one thread a CPU core, or two a GPU."""
+def workers() -> list[jax.Device]:
+    """A device for each worker thread: there is one thread per CPU core, or two per GPU."""
     device = current_device()
     chosen = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
     devices = [device] if chosen else jax.local_devices()
@@ -65,11 +66,11 @@ def in_parallel(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def size_in_bytes(tree: Any) -> int:
+def size_in_bytes(tree: PyTree) -> int:
     """The memory that a pytree of arrays, or of their shapes, takes."""
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
-def padded(indices: np.ndarray, width: int) -> np.ndarray:
+def padded(indices: Indices, width: int) -> Indices:
     """`indices`, with the last repeated up to the batch's width."""
     return np.pad(indices, (0, width - len(indices)), "edge")

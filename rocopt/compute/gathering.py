@@ -1,30 +1,34 @@
 """Running some of a batch's lanes in a narrower batch of their own."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
+from rocopt.compute.axes import Indices, LanesLast, Mask, RowsFirst
 from rocopt.compute.kernels import to_host
 
-_VECTOR = 16
+#: Widths are multiples of this, which fills a CPU's widest vector with float32.
+VECTOR_LANES = 16
 
 
-def in_groups(work: Callable[..., Any], inputs: Any, lanes: np.ndarray, parts: int) -> Any:
-    """`work(*inputs, lanes)`, on just those `lanes`, in batches about `parts` times narrower.
+def on_gathered_lanes(
+    work: Callable[..., RowsFirst], inputs: tuple[LanesLast, ...], wanted: Mask, narrowing: int
+) -> RowsFirst:
+    """`work(*inputs, mask)` for the `wanted` lanes, in batches about `narrowing` times narrower.
 
-    The inputs have the lanes last. The result has them first, and its other rows mean nothing.
+    `mask` marks the lanes of each batch that are not padding. The result has a row for every lane
+    of the `inputs`, but only the wanted rows mean anything.
     """
-    narrow = _VECTOR * max(len(lanes) // (_VECTOR * parts), 1)
-    if len(lanes) < 2 * narrow:
-        return work(*inputs, lanes)
-    chosen, inputs = np.flatnonzero(lanes), to_host(inputs)
+    width = VECTOR_LANES * max(len(wanted) // (VECTOR_LANES * narrowing), 1)
+    if narrowing == 1 or len(wanted) < 2 * width:
+        return work(*inputs, wanted)
+    chosen, inputs = np.flatnonzero(wanted), to_host(inputs)
 
-    def of(group: np.ndarray) -> Any:
-        gathered = jax.tree.map(lambda x: x[..., np.resize(group, narrow)], inputs)
-        return to_host(work(*gathered, np.arange(narrow) < len(group)))
+    def run(group: Indices) -> RowsFirst:
+        gathered = jax.tree.map(lambda x: x[..., np.resize(group, width)], inputs)
+        return to_host(work(*gathered, np.arange(width) < len(group)))
 
-    found = map(of, np.split(chosen, range(narrow, len(chosen), narrow)))
-    rows = np.maximum(lanes.cumsum() - 1, 0)
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[rows], *found)
+    results = map(run, np.split(chosen, range(width, len(chosen), width)))
+    position_among_chosen = np.maximum(wanted.cumsum() - 1, 0)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[position_among_chosen], *results)

@@ -15,7 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Literal
 
 from rocopt.compute import old_xla as elementary
-from rocopt.compute.lanes import apart
+from rocopt.compute.lanes import fusion_barrier
 
 _BROADCASTING = {
     *("add", "sub", "mul", "div", "rem", "pow", "max", "min", "atan2", "complex", "clamp"),
@@ -70,7 +70,7 @@ def _apply(step: Any, inputs: list[_Value], width: int) -> list[_Value]:
     if not by_lane:
         return [_Value(array, False) for array in bind(*(value.array for value in inputs))]
     if len(inputs) == 1 and (faster := elementary.faster(primitive.name, inputs[0].array)):
-        return [_Value(apart(faster(inputs[0].array)), True)]
+        return [_Value(fusion_barrier(faster(inputs[0].array)), True)]
     if primitive.name in _BROADCASTING or primitive.name == "custom_jvp_call":
         shape = step.outvars[0].aval.shape
         inputs = [
@@ -81,7 +81,7 @@ def _apply(step: Any, inputs: list[_Value], width: int) -> list[_Value]:
     if primitive.name == "custom_jvp_call":  # such as xlogy or softplus
         mapped = _opened(mapped, step.params["call_jaxpr"], inputs, width)
     arrays = mapped(*(value.array for value in inputs))
-    return [_Value(apart(x) if primitive.name == "dot_general" else x, True) for x in arrays]
+    return [_Value(fusion_barrier(x) if primitive.name == "dot_general" else x, True) for x in arrays]
 
 
 def _opened(mapped: Callable[..., Any], program: Any, inputs: list[_Value], width: int) -> Any:

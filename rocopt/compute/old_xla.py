@@ -17,7 +17,8 @@ import numpy as np
 from jax import Array
 from jax.lax import bitcast_convert_type
 
-from rocopt.compute.kernels import OLD_XLA
+from rocopt.compute.compiler import OLD_XLA
+from rocopt.compute.platform import on_cpu
 
 _FRACTION_BITS, _EXPONENT_BIAS = 52, 1023
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -109,5 +110,5 @@ FUNCTIONS: dict[tuple[str, str], Callable[[Array], Array]] = {
 
 def faster(primitive: str, x: Array) -> Callable[[Array], Array] | None:
     """The function that beats XLA's own on `x`, if there is one."""
-    wanted = OLD_XLA and jax.default_backend() == "cpu"
+    wanted = OLD_XLA and on_cpu()
     return FUNCTIONS.get((primitive, str(x.dtype))) if wanted else None

@@ -1,19 +1,37 @@
-"""One random stream a dataset, fixed by the seed, the hypothesis and the dataset's index.
+"""One random stream per dataset, fixed by the seed, the dataset's origin and its index.
 
 A stream is a Threefry key, and a batch of them has shape (2, lanes). The cipher is written out
 here because JAX's own runs as a loop on CPUs, where it would cost more than a small likelihood.
+Saved studies are replayed from their seeds, so the numbers below must never change.
 """
 
 from enum import IntEnum
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-GIVEN_DATA = 2  # stands for the hypothesis of a dataset that no study simulated
+from rocopt.compute.axes import Indices, Keys, Scalar, Streams
+from rocopt.compute.namespaces import AnyArray
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+
+
+class Origin(IntEnum):
+    """Where a dataset comes from. Datasets of different origins have independent streams."""
+
+    H0 = 0
+    H1 = 1
+    #: The user's own data.
+    GIVEN = 2
+    #: The pilot that chooses the mixture for rare false alarms.
+    TAIL_PILOT = 3
+    #: The pools of a parameter grid take this and the next few numbers, two per pool.
+    GRIDS = 10
+    #: The fixed inputs at which a model's values are recorded.
+    PROBES = 100
 
 
 class Use(IntEnum):
@@ -28,9 +46,10 @@ class Use(IntEnum):
     EVIDENCE = 6
     COPY = 7
     MIXTURE = 8
+    REFIT = 9
 
 
-def threefry(key: Any, x: Any, y: Any) -> tuple[Any, Any]:
+def threefry(key: AnyArray, x: AnyArray, y: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Threefry-2x32 with 20 rounds (Salmon et al., 2011), on NumPy or JAX uint32 arrays."""
     words = key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA)
     x, y = x + words[0], y + words[1]
@@ -42,28 +61,28 @@ def threefry(key: Any, x: Any, y: Any) -> tuple[Any, Any]:
     return x, y
 
 
-def dataset_streams(seed: int, hypothesis: int, indices: np.ndarray) -> np.ndarray:
+def dataset_streams(seed: int, origin: int, indices: Indices) -> Streams:
     """The streams of the datasets with these indices."""
     root = np.array(divmod(seed, 2**32), np.uint32)[:, None]
-    return branch(root, hypothesis, indices)
+    return branch(root, origin, indices)
 
 
-def branch(streams: np.ndarray, use: int, number: Any = 0) -> np.ndarray:
-    """Independent streams for one use. Runs on the host."""
+def branch(streams: Streams, use: int, number: ArrayLike = 0) -> Streams:
+    """Independent streams for one use, and within it one `number`. Runs on the host."""
     return np.stack(threefry(streams, np.uint32(use), np.asarray(number, np.uint32)))
 
 
-def jax_keys(streams: Array) -> Array:
-    """The streams as `jax.random` keys, one a lane."""
+def jax_keys(streams: Keys) -> Array:
+    """The streams as `jax.random` keys, one per lane."""
     return jax.random.wrap_key_data(streams.T, impl="threefry2x32")
 
 
-def bits(streams: Array, block: Any, shape: tuple[int, ...]) -> Array:
+def bits(streams: Keys, block: Scalar, shape: tuple[int, ...]) -> Array:
     """Block number `block` of each stream, as uint32 of shape (*shape, lanes)."""
     counters = jnp.arange(np.prod(shape), dtype=jnp.uint32).reshape(*shape, 1)
     return threefry(streams, jnp.asarray(block, jnp.uint32), counters)[0]
 
 
-def unit(words: Array) -> Array:
+def uniform(words: Array) -> Array:
     """uint32 values as float32 strictly between 0 and 1."""
     return ((words >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23

@@ -1,37 +1,43 @@
 """`detect` and `detect_many`: the whole procedure, on datasets that the user has."""
 
 import math
-import warnings
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
 
-from rocopt.base.arguments import positive, seed_number, whole_number
+from rocopt.base.arguments import positive, whole_number
+from rocopt.compute.axes import PyTree
+from rocopt.detection.batches import Running, pinned_for
 from rocopt.detection.given_draws import given_chains
-from rocopt.detection.replicates import Copies, flag_disagreement, pool_chains
+from rocopt.detection.replicates import ReplicatedDatasets, with_chains
 from rocopt.detection.result import Detection
-from rocopt.detectors.base import Analysed, Detector, check_detector, plan_for
-from rocopt.detectors.bayesian import FBF, PLR
-from rocopt.detectors.ratios import GLRT, ONLY_IN_STUDIES, Clairvoyant
-from rocopt.inference.options import MAX_DRAWS, MIN_DRAWS, Plan, check_memory, offered_plan
-from rocopt.inference.results import Posterior
-from rocopt.inference.status import Status, warn_of_failures
-from rocopt.inference.widths import batch_width
+from rocopt.detectors import Analysed, Detector, Needs
+from rocopt.detectors.base import check_detector
+from rocopt.detectors.bayesian import POWERS
+from rocopt.detectors.identities import for_data
+from rocopt.detectors.needs import stages_for
+from rocopt.inference import Engine, Options, Posterior, Stages, Status
+from rocopt.inference.options import MAX_DRAWS, MIN_DRAWS, check_kept_draws
+from rocopt.inference.results import CHAIN
+from rocopt.inference.status import warn_of_failures
 from rocopt.models import BaseModel
-from rocopt.models.base import check_model, label_of
+from rocopt.models.axes import Dataset, Datasets
 from rocopt.models.datasets import as_arrays, as_datasets, take
+from rocopt.runs.cluster import Client
+from rocopt.runs.collect import Progress
+from rocopt.runs.store import Folder
 
 MAX_CHAINS = 4096
 _CHAINS, _CHAIN_LENGTH = 32, 4096
+#: The most numbers that added chains may hold.
 _MOST_VALUES = 2**25
 _NO_ANSWER = (Status.NO_DENSITY, Status.IMPROPER, Status.NULL_UNDEFINED)
 
 
 def detect(
     model: BaseModel,
-    x: Any,
+    x: Dataset,
     seed: int = 0,
     *,
     detector: Detector | None = None,
@@ -40,7 +46,8 @@ def detect(
     chains: int = _CHAINS,
     sampler: str = "auto",
     evaluations: int | None = None,
-    posterior: Any = None,
+    posterior: PyTree = None,
+    engine: Engine | None = None,
 ) -> Detection:
     """Weigh H1 against H0 on one dataset.
 
@@ -56,34 +63,41 @@ def detect(
         evaluations: Importance samples in a round for each chain, a power of 2.
         posterior: Draws under H1 made elsewhere, to use in place of chains: ArviZ data, or arrays
             of shape (draws, ...) or (chains, draws, ...) with the structure of the prior.
+        engine: An engine of your own, to try before the built-in ones.
     """
     xs = jax.tree.map(lambda a: a[None], as_arrays(x, "x"))
-    chains = whole_number("chains", chains, 1, MAX_CHAINS)
-    wanted_ess = 0.25 / positive("plr_error", plr_error) ** 2
+    model, chains = pinned_for(model, xs), whole_number("chains", chains, 1, MAX_CHAINS)
+    length, wanted_ess = _CHAIN_LENGTH, 0.25 / positive("plr_error", plr_error) ** 2
     if draws is not None:
         length = math.ceil(whole_number("draws", draws, MIN_DRAWS, MAX_DRAWS) / chains)
-        length, wanted_ess = max(length, MIN_DRAWS), 0
-    else:
-        length = _CHAIN_LENGTH
-    offer = offered_plan(check_model(model), length, sampler, evaluations)
-    plan = _plan(model, [PLR(), FBF(), GLRT(), *_scorer(detector, model)], offer, chains)
-    copies = _copies(model, xs, 1, plan, seed, None)
-    given = None if posterior is None else given_chains(model, take(xs, [0]), posterior)
-    plan = plan if given is None else replace(plan, draws=0)
-
-    found, chains = _until(copies, plan, wanted_ess)
-    if found.status[0] in _NO_ANSWER:
-        raise ValueError(f"There is no answer for this dataset: {Status(found.status[0]).reason}.")
+        length = max(length, MIN_DRAWS)
+    if draws is not None or model.tested_hyperparameters:
+        wanted_ess = 0
+    options = replace(Options.of(model, length, sampler, evaluations, engine), pooled=chains)
+    detector = _usable(detector, model, xs)
+    stages = _stages(model, detector, options, 1, glrt=True)
+    given = None if posterior is None else given_chains(model, take(xs, np.arange(1)), posterior)
     if given is not None:
-        chain, chains = pool_chains(model, given, 1), len(given.ess)
-        found = found._replace(chain=chain, status=flag_disagreement(found.status, chain, chains))
-    warn_of_failures(found.status)
-    return Detection(Analysed(model, take(xs, [0]), plan, found), copies, chains, detector, True)
+        stages = replace(stages, chain=False, keep_params=False)
+
+    lanes, each = Running().analyse(model, xs, 1, stages, seed)
+    found = lanes.pool(each)
+    if (status := found.status()[0]) in _NO_ANSWER:
+        raise ValueError(f"There is no answer for this dataset: {Status(status).reason}.")
+    if given is not None:
+        found = with_chains(model, found._replace(divergences=np.zeros(1, int)), given)
+        chains = len(given.ess)
+    elif found.chain is not None and not status and found.chain.ess[0] < wanted_ess:
+        found, chains = _with_more_chains(lanes, stages, each, found, wanted_ess)
+    analysed = Analysed(model, take(xs, np.arange(1)), stages, found)
+    result = Detection(analysed, lanes, chains, detector, True)
+    warn_of_failures(np.atleast_1d(result.status))
+    return result
 
 
 def detect_many(
     model: BaseModel,
-    xs: Any,
+    xs: Datasets,
     seed: int = 0,
     *,
     detector: Detector | None = None,
@@ -92,72 +106,87 @@ def detect_many(
     sampler: str = "auto",
     evaluations: int | None = None,
     glrt: bool = True,
+    engine: Engine | None = None,
     batch_size: int | None = None,
+    out: Folder | None = None,
+    executor: Client | None = None,
+    progress: Progress | None = None,
 ) -> Detection:
-    """`detect` on datasets stacked on a first axis. Every result gains that axis.
+    """`detect` on many datasets. Every result gains a first axis, and is NaN where it failed.
 
-    `draws` is for each dataset, and with 0 the posterior comes from the importance samples alone.
-    `glrt=False` skips the maximisation. A failed dataset's results are NaN.
+    Args:
+        model: The test.
+        xs: The datasets, stacked on a first axis.
+        seed: With a dataset's index, it fixes everything random about it.
+        detector: A detector with its threshold, such as a study's `point.detector`.
+        draws: For each dataset. With 0, the posterior comes from the importance samples alone.
+        chains: How many share those draws.
+        sampler: "slice", "nuts", or "auto" to choose for each dataset.
+        evaluations: Importance samples in a round for each chain, a power of 2.
+        glrt: False skips the maximisation.
+        engine: An engine of your own, to try before the built-in ones.
+        batch_size: Chains to run at once. By default it is sized for the device.
+        out: A folder to save the posteriors in as they finish. The same call resumes it.
+        executor: A Dask client to run on.
+        progress: A function to call with the number of chains finished, and their total.
     """
     xs, count = as_datasets(xs)
-    chains = whole_number("chains", chains, 1, MAX_CHAINS)
+    model, chains = pinned_for(model, xs), whole_number("chains", chains, 1, MAX_CHAINS)
     length = math.ceil(whole_number("draws", draws, 0, MAX_DRAWS) / chains)
-    offer = offered_plan(check_model(model), length, sampler, evaluations)
-    plan = _plan(
-        model, [PLR(), FBF(), *[GLRT()] * bool(glrt), *_scorer(detector, model)], offer, chains
-    )
-    copies = _copies(model, xs, count, plan, seed, batch_size)
-    found = copies.pool(copies.analyse(plan))
-    warn_of_failures(found.status)
-    seen = Analysed(model, take(xs, np.arange(count)), plan, found)
-    return Detection(seen, copies, chains, detector, False)
+    options = replace(Options.of(model, length, sampler, evaluations, engine), pooled=chains)
+    detector = _usable(detector, model, xs)
+    stages = _stages(model, detector, options, count, bool(glrt))
+    lanes, each = Running(batch_size, out, executor, progress).analyse(model, xs, count, stages, seed)
+    analysed = Analysed(model, take(xs, np.arange(count)), stages, lanes.pool(each))
+    result = Detection(analysed, lanes, chains, detector, False)
+    warn_of_failures(result.status)
+    return result
 
 
-def _scorer(detector: Detector | None, model: BaseModel) -> list[Detector]:
-    """The score that a user's detector decides by, if there is one."""
+def _usable(detector: Detector | None, model: BaseModel, xs: Datasets) -> Detector | None:
+    """A user's detector, if it can decide on these data under this model."""
     if detector is None:
-        return []
-    if isinstance(detector, Clairvoyant):
-        raise ValueError(ONLY_IN_STUDIES)
-    if check_detector(detector).threshold is None:
+        return None
+    if check_detector(detector).is_bound:
+        raise ValueError(f"{detector.scorer!r} needs the true signal, which only a study knows.")
+    if detector.threshold is None:
         raise ValueError(
             f"detector={detector!r} has parameters left open. Give them all, or tune it with "
             "study.operating_point(detector, pfa).detector."
         )
-    if (tuned := getattr(detector.calibration, "model", None)) not in (None, label_of(model)):
-        warnings.warn(
-            f"The detector was tuned on {tuned}, so its PFA and p-values may not hold for "
-            f"{label_of(model)}. Tune it in a study of this model.",
-            stacklevel=3,
-        )
-    return [detector.scorer]
+    return for_data(detector, model, take(xs, 0))
 
 
-def _plan(model: BaseModel, detectors: list[Detector], offer: Plan, chains: int) -> Plan:
-    return plan_for(model, detectors, replace(offer, keep_params=True, pooled=chains))
+def _stages(
+    model: BaseModel, detector: Detector | None, options: Options, count: int, glrt: bool
+) -> Stages:
+    """All that a `Detection` reports, and whatever else its detector needs."""
+    has_ratio = not model.tested_hyperparameters
+    reported = Needs(
+        chain=options.draws > 0,
+        lr_distribution=True,
+        powers=POWERS if has_ratio else (0.0,),
+        maximum=glrt and has_ratio,
+    )
+    needs = [reported] if detector is None else [reported, detector.scorer.needs(model)]
+    check_kept_draws(model, count * options.pooled, options.draws + options.evaluations, True)
+    return replace(stages_for(model, needs, options), keep_params=True)
 
 
-def _copies(
-    model: BaseModel, xs: Any, count: int, plan: Plan, seed: int, batch_size: int | None
-) -> Copies:
-    seed, lanes = seed_number(seed), count * plan.pooled
-    check_memory(model, lanes, plan.draws + plan.evaluations, True)
-    width = batch_width(model, take(xs, 0), plan, batch_size, lanes)
-    return Copies(model, xs, count, plan.pooled, width, seed)
-
-
-def _until(copies: Copies, plan: Plan, wanted_ess: float) -> tuple[Posterior, int]:
-    """One dataset's posterior, with chains added up to the effective size; and their count."""
-    lanes = copies.analyse(plan)
-    found = copies.pool(lanes)
-    if lanes.chain is None or found.status.any() or lanes.chain.ess.sum() >= wanted_ess:
-        return found, copies.copies
-    most = min(_MOST_VALUES // (copies.model.spaces[1].size + 1), MAX_DRAWS) // plan.draws
-    needed = math.ceil(wanted_ess / lanes.chain.ess.mean() / copies.width) * copies.width
-    further = replace(copies, copies=max(min(needed, most) - copies.copies, 1))
-    more = further.analyse(Plan(plan.draws, plan.sampler, keep_params=True), copies.copies)
-    chains = jax.tree.map(lambda *parts: np.concatenate(parts), lanes.chain, more.chain)
-    chain = pool_chains(copies.model, chains, 1)
-    status = flag_disagreement(more.status.max(keepdims=True), chain, len(chains.ess))
-    divergences = found.divergences + more.divergences.sum()
-    return found._replace(chain=chain, status=status, divergences=divergences), len(chains.ess)
+def _with_more_chains(
+    lanes: ReplicatedDatasets, stages: Stages, each: Posterior, found: Posterior, wanted_ess: float
+) -> tuple[Posterior, int]:
+    """One dataset's posterior with chains added up to an effective size; and all its chains' count."""
+    assert each.chain is not None
+    values_per_draw = lanes.model.spaces[1].size + 1
+    most = min(_MOST_VALUES // values_per_draw, MAX_DRAWS) // stages.draws
+    needed = math.ceil(wanted_ess / each.chain.ess.mean() / lanes.width) * lanes.width
+    further = replace(lanes, copies=max(min(needed, most) - lanes.copies, 1))
+    more = further.analyse(Stages(stages.options, chain=True, keep_params=True), lanes.copies)
+    assert more.divergences is not None
+    found = found._replace(
+        statuses=found.statuses | {CHAIN: more.status().max(keepdims=True)},
+        divergences=found.divergences + more.divergences.sum(),
+    )
+    chains = jax.tree.map(lambda *parts: np.concatenate(parts), each.chain, more.chain)
+    return with_chains(lanes.model, found, chains), len(chains.ess)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from rocopt.detectors.lr_distribution import weighted_quantiles
-from rocopt.inference.results import Posterior
+from rocopt.inference import Posterior
+from rocopt.models.axes import RowParams
 from rocopt.models.space import Space, entries
 
 _SHOWN = 12
@@ -50,19 +51,19 @@ class Estimates:
                 centred[site.name] = mean, offsets
         return centred
 
-    def _each(self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Any:
+    def _each(self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> RowParams:
         with np.errstate(all="ignore"):
             return self.space.prior.pack({k: statistic(*v) for k, v in self._centred.items()})
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> RowParams:
         return self._each(lambda mean, _: mean)
 
     @property
-    def sd(self) -> Any:
+    def sd(self) -> RowParams:
         return self._each(lambda _, offsets: np.sqrt(self._average(offsets**2)))
 
-    def quantile(self, level: float) -> Any:
+    def quantile(self, level: float) -> RowParams:
         def of(mean: np.ndarray, offsets: np.ndarray) -> np.ndarray:
             if self.weights is None:
                 return mean + np.quantile(offsets, level, 1)

@@ -1,27 +1,21 @@
-"""Both forms of the GLRT as receivers, with the estimates that they find."""
+"""`glrt`: either form of the GLRT on its own, with the estimates that it finds."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 
-from rocopt.base.arguments import seed_number
-from rocopt.compute.lanes import where_lanes
-from rocopt.compute.streams import GIVEN_DATA, dataset_streams
-from rocopt.detectors.base import plan_for
-from rocopt.detectors.ratios import GLRT, MaxRatio
-from rocopt.inference.analysis import analyse
-from rocopt.inference.maxima.ratio import maximum_ratio
-from rocopt.inference.options import offered_plan
-from rocopt.inference.results import Maxima
-from rocopt.inference.status import Status, flag, warn_of_failures
-from rocopt.inference.target import summarise
-from rocopt.inference.widths import batch_width
+from rocopt.compute.axes import Mask, PerRow
+from rocopt.compute.lanes import where_rows
+from rocopt.detection.batches import Running, pinned_for
+from rocopt.detectors import GLRT, Detector, MaxRatio, Needs
+from rocopt.detectors.needs import stages_for
+from rocopt.inference import Engine, Options, Status
+from rocopt.inference.status import Statuses, failing, first_failure, warn_of_failures
 from rocopt.models import BaseModel
-from rocopt.models.base import check_model
-from rocopt.models.datasets import as_datasets, take
-from rocopt.runs.collect import over_batches
+from rocopt.models.axes import Datasets, RowParams
+from rocopt.models.datasets import as_datasets
+from rocopt.runs.collect import Progress
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,13 +29,13 @@ class Fits:
         status: 0, or the `rocopt.Status` that says why the dataset failed.
     """
 
-    log_glrt01: np.ndarray
-    mle: Any
-    null_mle: Any
-    status: np.ndarray
+    log_glrt01: PerRow
+    mle: RowParams
+    null_mle: RowParams
+    status: Statuses
 
     @property
-    def unbounded(self) -> np.ndarray:
+    def unbounded(self) -> Mask:
         """Which datasets have no maximum."""
         return np.isinf(self.log_glrt01)
 
@@ -50,29 +44,39 @@ class Fits:
         return f"Fits({len(self.status):,} datasets, {endless:,} unbounded, {failed:,} failed)"
 
 
-def glrt(model: BaseModel, xs: Any, form: Any = None, seed: int = 0) -> Fits:
-    """The GLRT receiver alone, on datasets stacked on a first axis.
+def glrt(
+    model: BaseModel,
+    xs: Datasets,
+    form: GLRT | MaxRatio | None = None,
+    seed: int = 0,
+    *,
+    engine: Engine | None = None,
+    progress: Progress | None = None,
+) -> Fits:
+    """The GLRT receiver alone. It searches the priors' supports.
 
-    `form` is `GLRT()`, the default, or `MaxRatio()`. Both search the priors' supports.
+    Args:
+        model: The test.
+        xs: The datasets, stacked on a first axis.
+        form: `GLRT()`, the default, or `MaxRatio()`.
+        seed: It fixes everything random.
+        engine: An engine of your own, to try before the built-in ones.
+        progress: A function to call with the number of datasets finished, and their total.
     """
-    model, seed, form = check_model(model), seed_number(seed), GLRT() if form is None else form
-    if not isinstance(form, GLRT | MaxRatio):
-        raise TypeError(f"form must be rocopt.GLRT() or rocopt.MaxRatio(), got {form!r}.")
+    form = GLRT() if form is None else form
     xs, count = as_datasets(xs)
-    plan = plan_for(model, [form], offered_plan(model, 0, "auto", None))
-
-    def work(indices: np.ndarray) -> tuple[Maxima | None, np.ndarray]:
-        summaries = summarise(model, take(xs, indices))
-        if not plan.maximum:
-            return maximum_ratio(model, summaries, len(indices)), np.zeros(len(indices), np.int8)
-        found = analyse(model, summaries, dataset_streams(seed, GIVEN_DATA, indices), plan)
-        return found.maxima, found.status
-
-    maxima, status = over_batches(work, count, batch_width(model, take(xs, 0), plan, None, count))
+    model = pinned_for(model, xs)
+    needs = form.needs(model) if isinstance(form, Detector) else None
+    if needs not in (Needs(maximum=True), Needs(ratio_maximum=True)):
+        raise TypeError(f"form must be rocopt.GLRT() or rocopt.MaxRatio(), got {form!r}.")
+    stages = stages_for(model, [needs], Options.of(model, engine=engine))
+    _, found = Running(progress=progress).analyse(model, xs, count, stages, seed)
+    maxima = found.maxima or found.ratio
+    assert maxima is not None
     with np.errstate(invalid="ignore"):
-        results = maxima.log_glrt01, *maxima.params[::-1]
-    status = flag(status, np.isnan(results[0]), Status.NO_MAXIMUM)
+        results = maxima.log_glrt01, maxima.params[1], maxima.params[0]
+    status = first_failure(found.status(), failing(np.isnan(results[0]), Status.NO_MAXIMUM))
     warn_of_failures(status)
     nothing = jax.tree.map(lambda x: np.full_like(x, np.nan), results)
-    log_glrt01, mle, null_mle = where_lanes(status == Status.OK, results, nothing)
+    log_glrt01, mle, null_mle = where_rows(status == Status.OK, results, nothing)
     return Fits(log_glrt01, mle, null_mle, status)

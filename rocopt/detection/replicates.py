@@ -1,107 +1,120 @@
 """Several lanes for one dataset: independent warm-ups, chains and importance samples, pooled."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import numpy as np
 
-from rocopt.compute.streams import GIVEN_DATA, Use, branch, dataset_streams
-from rocopt.inference.analysis import analyse
+from rocopt.compute.axes import Indices, PyTree, RowsFirst, Streams
+from rocopt.compute.streams import Origin, Use, branch, dataset_streams
+from rocopt.inference import Posterior, Stages, Status, analyse
+from rocopt.inference.chains.diagnostics import largest_rhat
 from rocopt.inference.chains.lr_chain import LrChain
-from rocopt.inference.options import Plan
-from rocopt.inference.results import Posterior
-from rocopt.inference.status import Status, flag
-from rocopt.inference.target import summarise
+from rocopt.inference.results import CHAIN, Maxima
+from rocopt.inference.status import failing, first_failure
 from rocopt.models import BaseModel
+from rocopt.models.axes import Datasets, Summaries
 from rocopt.models.datasets import take
-from rocopt.runs.collect import over_batches
+from rocopt.models.likelihoods import summarise
+from rocopt.runs.trees import collect_tree
 
 _WORST_RHAT = 1.05
 
 
 @dataclass(frozen=True, eq=False)
-class Copies:
-    """`count` datasets `xs`, each in `copies` neighbouring lanes, `width` lanes at a time."""
+class ReplicatedDatasets:
+    """A user's `count` datasets `xs`, each in `copies` neighbouring lanes, `width` lanes at a time."""
 
     model: BaseModel
-    xs: Any
+    xs: Datasets
     count: int
     copies: int
     width: int
     seed: int
 
-    def each(self, work: Any, first: int = 0) -> Any:
-        """`work(summaries, streams)` on every batch, with the copies numbered from `first`."""
+    def each(
+        self, work: Callable[[Summaries, Streams], RowsFirst], first_copy: int = 0, **running: Any
+    ) -> RowsFirst:
+        """`work` on every batch, with a row for each lane. `running` goes to `collect_tree`."""
 
-        def batch(lanes: np.ndarray) -> Any:
+        def batch(lanes: Indices) -> RowsFirst:
             datasets, copies = np.divmod(lanes, self.copies)
-            streams = dataset_streams(self.seed, GIVEN_DATA, datasets)
+            streams = dataset_streams(self.seed, Origin.GIVEN, datasets)
             summaries = summarise(self.model, take(self.xs, datasets))
-            return work(summaries, branch(streams, Use.COPY, first + copies))
+            return work(summaries, branch(streams, Use.COPY, first_copy + copies))
 
-        return over_batches(batch, self.count * self.copies, self.width)
+        return collect_tree(batch, self.count * self.copies, self.width, **running)
 
-    def analyse(self, plan: Plan, first: int = 0) -> Posterior:
+    def analyse(self, stages: Stages, first_copy: int = 0, **running: Any) -> Posterior:
         """A posterior for every lane."""
-        return self.each(partial(analyse, self.model, plan=plan), first)
+        return self.each(partial(analyse, self.model, stages=stages), first_copy, **running)
 
-    def joined(self, tree: Any) -> Any:
+    def joined(self, tree: RowsFirst) -> RowsFirst:
         """Arrays of shape (lanes, n, ...) as (datasets, copies · n, ...)."""
         return jax.tree.map(lambda x: x.reshape(self.count, -1, *x.shape[2:]), tree)
 
     def pool(self, lanes: Posterior) -> Posterior:
-        """A posterior for every dataset. It fails if any of its lanes did."""
-        grouped = jax.tree.map(lambda x: x.reshape(self.count, -1, *x.shape[1:]), lanes)
-        status, maxima = grouped.status.max(1), grouped.maxima
-        chain = None if lanes.chain is None else pool_chains(self.model, lanes.chain, self.count)
-        if maxima is not None:
-            best = np.arange(self.count), np.argmax(np.nan_to_num(maxima.values, nan=-np.inf), 1).T
-            values = np.stack([maxima.values[best[0], best[1][h], h] for h in (0, 1)], 1)
-            params = [
-                jax.tree.map(lambda x, h=h: x[best[0], best[1][h]], maxima.params[h])
-                for h in (0, 1)
-            ]
-            maxima = maxima._replace(values=values, params=tuple(params))
-        return lanes._replace(
-            status=status if chain is None else flag_disagreement(status, chain, self.copies),
+        """A posterior for every dataset. A stage fails if it did so in any of the dataset's lanes."""
+        grouped = _grouped(lanes, self.count)
+        pooled = Posterior(
+            statuses={stage: status.max(1) for stage, status in grouped.statuses.items()},
             attempts=grouped.attempts.max(1),
-            divergences=grouped.divergences.sum(1),
-            null=grouped.null[:, 0],
-            chain=chain,
-            weighted=self.joined(lanes.weighted),
+            point_null=grouped.point_null[:, 0],
             evidence=self.joined(lanes.evidence),
+            weighted=self.joined(lanes.weighted),
             samples=self.joined(lanes.samples),
-            maxima=maxima,
+            maxima=_highest(grouped.maxima),
+            ratio=_highest(grouped.ratio),
         )
+        if lanes.chain is None:
+            return pooled
+        pooled = pooled._replace(divergences=grouped.divergences.sum(1))
+        return with_chains(self.model, pooled, lanes.chain)
 
 
-def flag_disagreement(status: np.ndarray, chain: LrChain, chains: int) -> np.ndarray:
-    """Fail the datasets whose chains disagree by more than their noise."""
-    limit = _WORST_RHAT + 5 * chains / np.maximum(chain.ess, 1)
-    return flag(status, (chains > 1) & (chain.rhat > limit), Status.POOR_MIXING)
+def with_chains(model: BaseModel, posterior: Posterior, chains: LrChain) -> Posterior:
+    """The posterior with each dataset's `chains` end to end, failed if they disagree."""
+    count = len(posterior.attempts)
+    grouped = _grouped(chains, count)
+    per_dataset = grouped.ess.shape[1]
+    rhat = grouped.rhat[:, 0] if per_dataset == 1 else _rhat_between(model, grouped)
+    draws = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[3:]), grouped[:2])
+    chain = LrChain(*draws, grouped.ess.sum(1), rhat)
+    noise = 5 * per_dataset / np.maximum(chain.ess, 1)
+    disagree = failing((per_dataset > 1) & (rhat > _WORST_RHAT + noise), Status.POOR_MIXING)
+    status = first_failure(posterior.status([CHAIN]), disagree)
+    return posterior._replace(chain=chain, statuses=posterior.statuses | {CHAIN: status})
 
 
-def pool_chains(model: BaseModel, lanes: LrChain, count: int) -> LrChain:
-    """Each dataset's chains end to end, with R-hat now between them."""
-    grouped = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), lanes)
-    rhat = grouped.rhat[:, 0]
-    if grouped.rhat.shape[1] > 1:
-        series, space = [grouped.log_lr01], model.spaces[1]
-        for site in space.sites:
-            draws = space.prior.unpack(grouped.params)[site.name]
-            series += [np.sin(draws), np.cos(draws)] if site.circular else [draws]
-        rhat = np.fmax.reduce([_split_rhat(draws) for draws in series])
-    joined = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[3:]), grouped[:2])
-    return LrChain(joined[0], joined[1], grouped.ess.sum(1), rhat)
+def _grouped(tree: RowsFirst, count: int) -> PyTree:
+    """Arrays of shape (lanes, ...) as (datasets, copies, ...)."""
+    return jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), tree)
 
 
-def _split_rhat(draws: np.ndarray) -> np.ndarray:
-    """The largest R-hat over the axes of (datasets, chains, draws, ...)."""
-    count, chains, length = draws.shape[:3]
-    halves = draws[:, :, : length // 2 * 2].reshape(count, 2 * chains, length // 2, -1)
-    with np.errstate(all="ignore"):
-        between = halves.mean(2, dtype=float).var(1, ddof=1)
-        ratio = between / halves.var(2, ddof=1, dtype=float).mean(1)
-    return np.sqrt(1 - 1 / (length // 2) + np.fmax.reduce(ratio, 1))
+def _highest(grouped: Maxima | None) -> Maxima | None:
+    """Under each hypothesis, the highest of the maxima that a dataset's lanes found."""
+    if grouped is None:
+        return None
+    rows = np.arange(len(grouped.values))
+    best = np.nan_to_num(grouped.values, nan=-np.inf).argmax(1).T
+    values = np.stack([grouped.values[rows, best[h], h] for h in (0, 1)], 1)
+    params0, params1 = (
+        jax.tree.map(lambda x, h=h: x[rows, best[h]], grouped.params[h]) for h in (0, 1)
+    )
+    return Maxima(values, (params0, params1))
+
+
+def _rhat_between(model: BaseModel, grouped: LrChain) -> Annotated[np.ndarray, "datasets"]:
+    """The largest R-hat over log LR and the parameters, of (datasets, chains, draws, ...) arrays."""
+    space = model.spaces[1]
+    params = space.prior.unpack(grouped.params)
+    series = [(grouped.log_lr01, False)] + [(params[s.name], s.circular) for s in space.sites]
+    rhats = []
+    for draws, circular in series:
+        entries = np.moveaxis(draws.reshape(*draws.shape[:3], -1), 0, -1)
+        with np.errstate(all="ignore"):  # a constant has no R-hat
+            rhats.append(largest_rhat(entries, np.full(entries.shape[2], circular), np))
+    return np.fmax.reduce(rhats)

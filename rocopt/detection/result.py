@@ -1,9 +1,10 @@
 """What `detect` and `detect_many` find."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import numpy as np
@@ -11,16 +12,24 @@ from scipy.special import expit
 
 from rocopt.base.arguments import evidence_bounds, positive, probability, real_number
 from rocopt.base.display import html_table
-from rocopt.detection.any_power import log_evidence
+from rocopt.compute.axes import PerRow, PyTree, RowsFirst
+from rocopt.detection import views
 from rocopt.detection.estimates import Estimates
-from rocopt.detection.replicates import Copies
-from rocopt.detection.views import arviz_tree, first_rows, summary_rows
-from rocopt.detectors.base import Analysed, Detector, log_of
-from rocopt.detectors.bayesian import MAX_POWER, require_proper
-from rocopt.inference.engines.guided import BeyondReach
-from rocopt.inference.status import Status, explain
+from rocopt.detection.fractions import Fractions
+from rocopt.detection.replicates import ReplicatedDatasets
+from rocopt.detectors import Analysed, Detector
+from rocopt.detectors.base import log_of
+from rocopt.detectors.bayesian import MAX_POWER
+from rocopt.detectors.lr_distribution import LrDistribution
+from rocopt.detectors.needs import require_likelihood_ratio, require_proper
+from rocopt.detectors.scoring import scored
+from rocopt.inference.chains.lr_chain import LrChain
+from rocopt.inference.reruns import BeyondReach
+from rocopt.inference.results import CHAIN, EVIDENCE, MAXIMUM, Maxima
+from rocopt.inference.status import Status, Statuses, explain, first_failure
 
-_GOOD_ERROR = 0.005
+#: A number for one dataset, or an array with one for each of many.
+Result = Annotated[Any, "a value, or (datasets, ...)"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,19 +43,19 @@ class Detection:
         detector: The detector behind `detected` and `p_value`, if one was given.
     """
 
-    _seen: Analysed
-    _copies: Copies
+    _analysed: Analysed
+    _lanes: ReplicatedDatasets
     chains: int
     detector: Detector | None
     _single: bool
 
-    def _out(self, tree: Any) -> Any:
-        """Results without the dataset axis for one, and with NaN where one of many failed."""
+    def _out(self, tree: RowsFirst, stages: Iterable[str] = ()) -> PyTree:
+        """Results without the dataset axis for one, and with NaN where the `stages` failed of many."""
+        failed = self._analysed.posterior.status(stages) != Status.OK
 
-        def convert(array: np.ndarray) -> Any:
+        def convert(array: np.ndarray) -> Result:
             if self._single:
                 return array[0].item() if array.ndim == 1 else array[0]
-            failed = self._seen.posterior.status != Status.OK
             if array.dtype.kind != "f" or not failed.any():
                 return array
             return np.where(failed.reshape(-1, *[1] * (array.ndim - 1)), np.nan, array)
@@ -54,126 +63,123 @@ class Detection:
         return jax.tree.map(convert, tree)
 
     @property
-    def log_bf01(self) -> Any:
+    def log_bf01(self) -> Result:
         """log BF."""
         return self.log_fbf01(0.0)
 
     @property
-    def log_bf01_error(self) -> Any:
+    def log_bf01_error(self) -> Result:
         """The standard error of `log_bf01`."""
         return self.log_fbf01_error(0.0)
 
     @property
-    def bf01(self) -> Any:
+    def bf01(self) -> Result:
         """The Bayes factor p(x|H0) / p(x|H1)."""
         with np.errstate(over="ignore"):
             return np.exp(self.log_bf01)
 
-    def log_fbf01(self, b: float) -> Any:
+    def log_fbf01(self, b: float) -> Result:
         """log FBF(b), at any b. It is infinite where the integral behind it diverges."""
-        return self._out(self._fbf(b)[0])
+        return self._out(self._fbf(b)[0], [EVIDENCE])
 
-    def log_fbf01_error(self, b: float) -> Any:
+    def log_fbf01_error(self, b: float) -> Result:
         """The standard error of `log_fbf01(b)`."""
-        return self._out(self._fbf(b)[1])
+        return self._out(self._fbf(b)[1], [EVIDENCE])
 
     @cached_property
-    def _known_fbf(self) -> dict[float, tuple[np.ndarray, np.ndarray]]:
-        """The values that the posterior's own importance samples gave well enough."""
-        values, errors = self._seen.scaled_log_fbf01
-        fine = self._seen.posterior.status == Status.OK
-        known = {}
-        for b, value, error in zip(self._seen.plan.powers, values.T, errors.T, strict=True):
-            error = error * abs(1 - b)
-            sharp = (error[fine] < _GOOD_ERROR).all() and not any(
-                space.improper for space in self._seen.model.spaces
-            )
-            if sharp or b in (0, 1):
-                known[b] = np.zeros_like(value) if b == 1 else value * (1 - b), error
-        return known
+    def _fractions(self) -> Fractions:
+        return Fractions(self._analysed, self._lanes)
 
-    def _fbf(self, b: float) -> tuple[np.ndarray, np.ndarray]:
-        b, seen = real_number("b", b, -MAX_POWER, MAX_POWER), self._seen
+    def _fbf(self, b: float) -> tuple[PerRow, PerRow]:
+        b = real_number("b", b, -MAX_POWER, MAX_POWER)
         if b == 0:
-            require_proper(seen.model)
-        if b not in self._known_fbf:
-            (log_m0, error0), (log_m1, error1) = (
-                log_evidence(self._copies, seen.plan, h, b)
-                if h or seen.model.spaces[h].size
-                else (b * seen.posterior.null, 0.0)
-                for h in (0, 1)
-            )
-            log_bf, error = self._known_fbf[0.0]  # any improper constants in it cancel here
-            with np.errstate(invalid="ignore"):
-                value = log_bf + log_m1 - log_m0
-            if self._single and np.isnan(value[0]):
-                raise ValueError(f"FBF({b:g}) is undefined: both its integrals diverge. Raise b.")
-            self._known_fbf[b] = value, np.sqrt(error**2 + error0**2 + error1**2)
-        return self._known_fbf[b]
+            require_proper(self._analysed.model)
+        else:
+            require_likelihood_ratio(self._analysed.model, "The FBF")
+        value, error = self._fractions(b)
+        if self._single and b != 0 and np.isnan(value[0]):
+            raise ValueError(f"FBF({b:g}) is undefined: both its integrals diverge. Raise b.")
+        return value, error
 
     @property
-    def lr_sd(self) -> Any:
+    def lr_sd(self) -> Result:
         """The paper's σ̂: the posterior sd of LR, often infinite. NaN without a point null."""
-        model, (log_bf, _) = self._seen.model, self._known_fbf[0.0]
+        model, (log_bf, _) = self._analysed.model, self._fractions(0.0)
         if model.spaces[0].size or model.improper:
             return self._out(np.full_like(log_bf, np.nan if model.spaces[0].size else np.inf))
         try:
-            second = self._fbf(-1.0)[0]
+            log_mean_square = self._fbf(-1.0)[0]
         except BeyondReach:
             return self._out(np.full_like(log_bf, np.nan))
         with np.errstate(over="ignore"):
-            share = -np.expm1(np.minimum(2 * log_bf - second, 0))
-            return self._out(np.exp(second / 2) * np.sqrt(share))
+            variance_share = -np.expm1(np.minimum(2 * log_bf - log_mean_square, 0))
+            return self._out(np.exp(log_mean_square / 2) * np.sqrt(variance_share), [EVIDENCE])
 
     @property
-    def log_glrt01(self) -> Any:
+    def log_glrt01(self) -> Result:
         """log GLRT: the ratio of the two likelihoods' maxima."""
-        return self._out(self._maxima.log_glrt01)
+        return self._out(self._maxima.log_glrt01, [MAXIMUM])
 
     @property
-    def mle(self) -> Any:
+    def mle(self) -> Result:
         """The parameters that maximise H1's likelihood, over the prior's support."""
-        return self._out(self._maxima.params[1])
+        return self._out(self._maxima.params[1], [MAXIMUM])
 
     @property
-    def null_mle(self) -> Any:
+    def null_mle(self) -> Result:
         """The same under H0."""
-        return self._out(self._maxima.params[0])
+        return self._out(self._maxima.params[0], [MAXIMUM])
 
     @property
-    def _maxima(self) -> Any:
-        if self._seen.posterior.maxima is None:
+    def _maxima(self) -> Maxima:
+        require_likelihood_ratio(self._analysed.model, "The GLRT")
+        if self._analysed.posterior.maxima is None:
             raise ValueError("There is no maximum, because glrt=False was passed.")
-        return self._seen.posterior.maxima
+        return self._analysed.posterior.maxima
 
-    def plr(self, zeta: float | None = None, *, log_zeta: float | None = None) -> Any:
+    @cached_property
+    def _lr(self) -> LrDistribution:
+        """From everything that was drawn."""
+        require_likelihood_ratio(self._analysed.model, "The PLR")
+        chain, weighted = self._analysed.posterior.chain, self._analysed.posterior.weighted
+        return LrDistribution(None if chain is None else chain.log_lr01, weighted)
+
+    @property
+    def _lr_stages(self) -> list[str]:
+        return [CHAIN] if self._analysed.posterior.weighted is None else [CHAIN, EVIDENCE]
+
+    @property
+    def _estimate_stages(self) -> list[str]:
+        return [EVIDENCE] if self._analysed.posterior.chain is None else [CHAIN]
+
+    def plr(self, zeta: float | None = None, *, log_zeta: float | None = None) -> Result:
         """PLR(ζ): the posterior probability that LR ≤ ζ. By default ζ = 1."""
-        return self._out(1 - self._above(zeta, log_zeta))
+        return self._out(1 - self._above(zeta, log_zeta), self._lr_stages)
 
-    def plr_error(self, zeta: float | None = None, *, log_zeta: float | None = None) -> Any:
+    def plr_error(self, zeta: float | None = None, *, log_zeta: float | None = None) -> Result:
         """About the standard error of `plr`. In the far upper tail, the true error is smaller."""
         above, size = self._above(zeta, log_zeta), self._estimates.effective_size
-        return self._out(np.sqrt((above * (1 - above) + 1 / size) / size))
+        return self._out(np.sqrt((above * (1 - above) + 1 / size) / size), self._lr_stages)
 
-    def plr_saturated(self, zeta: float | None = None, *, log_zeta: float | None = None) -> Any:
+    def plr_saturated(self, zeta: float | None = None, *, log_zeta: float | None = None) -> Result:
         """Whether `plr` is exactly 1, which says only that no sample had LR above ζ."""
         return self._out(1 - self._above(zeta, log_zeta) == 1)
 
     def _above(self, zeta: float | None, log_zeta: float | None) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            return self._seen.lr.above(log_of("zeta", zeta, log_zeta) or 0.0)
+            return self._lr.above(log_of("zeta", zeta, log_zeta) or 0.0)
 
-    def log_lr01_interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def log_lr01_interval(self, level: float = 0.95) -> tuple[Result, Result]:
         """The central posterior interval of log LR."""
         tail = (1 - probability("level", level)) / 2
-        return self._out(tuple(self._seen.lr.quantiles(np.array([tail, 1 - tail])).T))
+        return self._out(tuple(self._lr.quantiles(np.array([tail, 1 - tail])).T), self._lr_stages)
 
-    def probabilities(self, prior_odds01: float = 1.0) -> tuple[Any, Any]:
+    def probabilities(self, prior_odds01: float = 1.0) -> tuple[Result, Result]:
         """Pr(H0|x) and Pr(H1|x), for the prior odds Pr(H0) / Pr(H1)."""
         log_odds = self._fbf(0.0)[0] + math.log(positive("prior_odds01", prior_odds01))
-        return self._out((expit(log_odds), expit(-log_odds)))
+        return self._out((expit(log_odds), expit(-log_odds)), [EVIDENCE])
 
-    def decision(self, low: float = 1.0, high: float | None = None) -> Any:
+    def decision(self, low: float = 1.0, high: float | None = None) -> Result:
         """The word "H1" if BF01 < `low`; "H0" if BF01 ≥ `high`; else "no decision".
 
         By default `high` is `low`.
@@ -184,20 +190,37 @@ class Detection:
         return self._out(np.select(tests, ["H1", "H0"], "no decision"))
 
     @cached_property
-    def score(self) -> Any:
-        """The score of `detector`."""
+    def _scored(self) -> tuple[PerRow, Statuses]:
+        """The score of `detector`, and whether it can be trusted."""
         if self.detector is None:
             raise ValueError("Pass detector= to detect, for its score, decision and p-value.")
-        with np.errstate(all="ignore"):
-            return self._out(self.detector.scores_as_tuned(self._seen).astype(float))
+        analysed, scorer, tuning = self._analysed, self.detector.scorer, self.detector.calibration
+        needs = scorer.needs(analysed.model)
+        if tuning is not None and (needs.chain or needs.params):
+            # A score from the chain alone depends on the chain's length, so it takes the study's.
+            if self._chain.log_lr01.shape[1] < tuning.draws:
+                raise ValueError(
+                    f"{self.detector!r} was tuned on {tuning.draws:,} draws: raise draws to that."
+                )
+            draws = jax.tree.map(lambda x: x[:, : tuning.draws], self._chain[:2])
+            chain = LrChain(*draws, *self._chain[2:])
+            analysed = replace(analysed, posterior=analysed.posterior._replace(chain=chain))
+        scores, status = scored(scorer, needs, analysed)
+        return scores[:, 0].astype(float), status
 
     @property
-    def detected(self) -> Any:
+    def score(self) -> Result:
+        """The score of `detector`."""
+        scores, status = self._scored
+        return self._out(scores if self._single else np.where(status == Status.OK, scores, np.nan))
+
+    @property
+    def detected(self) -> Result:
         """Whether `detector` decides for H1. None without one."""
         return None if self.detector is None else self.score > self.detector.threshold
 
     @property
-    def p_value(self) -> Any:
+    def p_value(self) -> Result:
         """The H0 probability of as high a score. None unless a study tuned `detector`."""
         if self.detector is None or self.detector.calibration is None:
             return None
@@ -205,78 +228,87 @@ class Detection:
 
     @cached_property
     def _estimates(self) -> Estimates:
-        return Estimates(self._seen.model.spaces[1], self._seen.posterior)
+        return Estimates(self._analysed.model.spaces[1], self._analysed.posterior)
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Result:
         """The posterior mean of H1's parameters. An angle's is its circular mean."""
-        return self._out(self._estimates.mean)
+        return self._out(self._estimates.mean, self._estimate_stages)
 
     @property
-    def sd(self) -> Any:
+    def sd(self) -> Result:
         """Their posterior standard deviation."""
-        return self._out(self._estimates.sd)
+        return self._out(self._estimates.sd, self._estimate_stages)
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Result, Result]:
         """The two ends of their central posterior interval. An angle's may pass ±π."""
         tail = (1 - probability("level", level)) / 2
-        return self._out((self._estimates.quantile(tail), self._estimates.quantile(1 - tail)))
+        ends = self._estimates.quantile(tail), self._estimates.quantile(1 - tail)
+        return self._out(ends, self._estimate_stages)
 
     @property
-    def log_lr01(self) -> Any:
+    def log_lr01(self) -> Result:
         """The draws of log LR, one chain after another."""
-        return self._out(self._chain.log_lr01)
+        require_likelihood_ratio(self._analysed.model, "LR")
+        return self._out(self._chain.log_lr01, [CHAIN])
 
     @property
-    def params(self) -> Any:
+    def params(self) -> Result:
         """The draws of H1's parameters, in the same order."""
-        return self._out(self._chain.params)
+        return self._out(self._chain.params, [CHAIN])
 
     @property
-    def ess(self) -> Any:
+    def ess(self) -> Result:
         """The effective number of draws of log LR."""
-        return self._out(self._chain.ess)
+        return self._out(self._chain.ess, [CHAIN])
 
     @property
-    def rhat(self) -> Any:
+    def rhat(self) -> Result:
         """Split R-hat: the largest over log LR and the parameters."""
-        return self._out(self._chain.rhat)
+        return self._out(self._chain.rhat, [CHAIN])
 
     @property
-    def _chain(self) -> Any:
-        if self._seen.posterior.chain is None:
+    def _chain(self) -> LrChain:
+        if self._analysed.posterior.chain is None:
             raise ValueError("There is no chain, because draws=0 was passed.")
-        return self._seen.posterior.chain
+        return self._analysed.posterior.chain
 
     @property
-    def divergences(self) -> Any:
+    def divergences(self) -> Result:
         """The number of divergent NUTS transitions."""
-        return self._out(self._seen.posterior.divergences)
+        divergences = self._analysed.posterior.divergences
+        return self._out(np.zeros(self._lanes.count, int) if divergences is None else divergences)
 
     @property
-    def status(self) -> Any:
-        """0, or the `rocopt.Status` that says why the results cannot be trusted."""
-        return self._out(self._seen.posterior.status)
+    def status(self) -> Result:
+        """0, or the `rocopt.Status` that says why some of the results cannot be trusted."""
+        status = self._analysed.posterior.status()
+        return self._out(status if self.detector is None else first_failure(status, self._scored[1]))
 
     @property
-    def failed(self) -> Any:
+    def failed(self) -> Result:
+        """Whether `status` is a failure."""
         return self.status != Status.OK
 
     def to_arviz(self) -> Any:
-        """The draws as an `xarray.DataTree` in ArviZ's layout, with log LR as "log_lr01"."""
-        named = self._seen.model.spaces[1].prior.unpack(self._chain.params)
-        return arviz_tree(named | {"log_lr01": self._chain.log_lr01}, self.chains, self._single)
+        """The draws in ArviZ's layout, with log LR as "log_lr01".
+
+        It is an `xarray.DataTree`, or with ArviZ before 1.0 installed, an `InferenceData`.
+        """
+        named = self._analysed.model.spaces[1].prior.unpack(self._chain.params)
+        if not self._analysed.model.tested_hyperparameters:
+            named["log_lr01"] = self._chain.log_lr01
+        return views.arviz_data(named, self.chains, self._single)
 
     def __repr__(self) -> str:
-        status = self._seen.posterior.status
         if not self._single:
-            counts = f"{len(status):,} datasets, {np.count_nonzero(status):,} failed"
-            return f"Detection({counts}) {explain(status)}".strip()
+            counts = f"{len(self.status):,} datasets, {np.count_nonzero(self.status):,} failed"
+            return f"Detection({counts}) {explain(self.status)}".strip()
         return "\n".join(f"{label:<22}{text}" for label, text in self.summary().items())
 
     def _repr_html_(self) -> str:
         if not self._single:
-            return html_table(repr(self), *first_rows(self, not self._seen.model.improper))
+            return html_table(repr(self), *views.first_rows(self))
         return html_table("A negative log favours H1", (), self.summary().items())
 
     def summary(self) -> dict[str, str]:
@@ -285,4 +317,4 @@ class Detection:
             raise ValueError(
                 "summary() is for one dataset. Read the arrays of detect_many instead."
             )
-        return summary_rows(self, not self._seen.model.improper, self._estimates.summary())
+        return views.summary_rows(self, self._estimates.summary(), self._chain.log_lr01.shape[1])

@@ -1,31 +1,31 @@
 """`sample`: one Markov chain for each of many datasets."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
 import jax
 import numpy as np
 
-from rocopt.base.arguments import one_of, seed_number, whole_number
-from rocopt.compute.streams import GIVEN_DATA, dataset_streams
-from rocopt.inference.analysis import analyse
-from rocopt.inference.engines.choose_sampler import SAMPLERS
-from rocopt.inference.options import MAX_DRAWS, MIN_DRAWS, Plan, check_memory
-from rocopt.inference.status import Status, warn_of_failures
-from rocopt.inference.target import summarise
-from rocopt.inference.widths import batch_width
+from rocopt.base.arguments import whole_number
+from rocopt.compute.axes import Mask, PerRow
+from rocopt.detection.batches import Running, pinned_for
+from rocopt.inference import Engine, Options, Stages, Status
+from rocopt.inference.options import MAX_DRAWS, MIN_DRAWS, check_kept_draws
+from rocopt.inference.status import Statuses, warn_of_failures
 from rocopt.models import BaseModel
-from rocopt.models.base import check_model
-from rocopt.models.datasets import as_datasets, take
-from rocopt.runs.collect import over_batches
+from rocopt.models.axes import Datasets, RowParams
+from rocopt.models.datasets import as_datasets
+from rocopt.runs.cluster import Client
+from rocopt.runs.collect import Progress
+from rocopt.runs.store import Folder
 
 
 @dataclass(frozen=True, eq=False)
 class Chains:
-    """One chain a dataset, in chain order. A failed dataset's draws are NaN.
+    """One chain per dataset, in chain order. A failed dataset's draws are NaN.
 
     Attributes:
-        log_lr01: log LR, as (datasets, draws).
+        log_lr01: log LR, as (datasets, draws). It is NaN if the null is on a hyperparameter.
         params: H1's parameters, as (datasets, draws, ...), with the structure of the prior.
         ess: The effective size of each chain of log LR.
         rhat: Split R-hat: the largest over log LR and the parameters.
@@ -34,16 +34,16 @@ class Chains:
         status: 0, or the `rocopt.Status` that says why the dataset failed.
     """
 
-    log_lr01: np.ndarray
-    params: Any
-    ess: np.ndarray
-    rhat: np.ndarray
-    divergences: np.ndarray
-    attempts: np.ndarray
-    status: np.ndarray
+    log_lr01: Annotated[np.ndarray, "datasets draws"]
+    params: RowParams
+    ess: PerRow
+    rhat: PerRow
+    divergences: PerRow
+    attempts: PerRow
+    status: Statuses
 
     @property
-    def failed(self) -> np.ndarray:
+    def failed(self) -> Mask:
         """Which datasets failed."""
         return self.status != Status.OK
 
@@ -57,13 +57,17 @@ class Chains:
 
 def sample(
     model: BaseModel,
-    xs: Any,
+    xs: Datasets,
     draws: int = 1000,
     sampler: str = "auto",
     seed: int = 0,
     *,
     keep_params: bool = True,
+    engine: Engine | None = None,
     batch_size: int | None = None,
+    out: Folder | None = None,
+    executor: Client | None = None,
+    progress: Progress | None = None,
 ) -> Chains:
     """Draw from the posterior under H1 of every dataset in `xs`.
 
@@ -74,21 +78,25 @@ def sample(
         sampler: "slice", "nuts", or "auto" to choose for each dataset.
         seed: With a dataset's index, it fixes that dataset's random stream.
         keep_params: False keeps only log LR.
+        engine: An engine of your own, to try before the built-in ones.
         batch_size: Datasets to run at once. By default it is sized for the device.
+        out: A folder to save the chains in as they finish. The same call resumes it.
+        executor: A Dask client to run on.
+        progress: A function to call with the number of datasets finished, and their total.
     """
-    model, seed = check_model(model), seed_number(seed)
     xs, count = as_datasets(xs)
+    model = pinned_for(model, xs)
     draws = whole_number("draws", draws, MIN_DRAWS, MAX_DRAWS)
-    plan = Plan(draws, one_of("sampler", sampler, SAMPLERS), keep_params=bool(keep_params))
-    check_memory(model, count, draws, plan.keep_params)
+    options = Options.of(model, draws, sampler, engine=engine)
+    stages = Stages(options, chain=True, keep_params=bool(keep_params))
+    check_kept_draws(model, count, draws, stages.keep_params)
 
-    def work(indices: np.ndarray) -> Any:
-        streams = dataset_streams(seed, GIVEN_DATA, indices)
-        return analyse(model, summarise(model, take(xs, indices)), streams, plan)
-
-    found = over_batches(work, count, batch_width(model, take(xs, 0), plan, batch_size, count))
-    for draws_of in jax.tree.leaves(found.chain[:2]):
-        draws_of[found.status != Status.OK] = np.nan
-    warn_of_failures(found.status)
-    log_lr01, params, ess, rhat = found.chain
-    return Chains(log_lr01, params, ess, rhat, found.divergences, found.attempts, found.status)
+    _, found = Running(batch_size, out, executor, progress).analyse(model, xs, count, stages, seed)
+    chain, status = found.chain, found.status()
+    assert chain is not None
+    for values in jax.tree.leaves((chain.log_lr01, chain.params)):
+        values[status != Status.OK] = np.nan
+    if model.tested_hyperparameters:
+        chain.log_lr01[:] = np.nan
+    warn_of_failures(status)
+    return Chains(*chain, found.divergences, found.attempts, status)  # type: ignore[arg-type]

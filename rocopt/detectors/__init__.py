@@ -1,9 +1,11 @@
 """From a posterior to a score and a decision."""
 
-from rocopt.detectors.base import Detector, load_detector
+from rocopt.detectors.analysed import Analysed
+from rocopt.detectors.base import Detector, ScoreDetector, load_detector
 from rocopt.detectors.bayes_rule import BayesRule, Costs
 from rocopt.detectors.bayesian import FBF, PLR, BayesFactor
 from rocopt.detectors.conditional import ConditionalLR
+from rocopt.detectors.needs import Needs
 from rocopt.detectors.ratios import GLRT, GLRT2, Clairvoyant, MaxRatio
 from rocopt.detectors.statistic import Statistic
 
@@ -12,6 +14,7 @@ __all__ = [
     "GLRT",
     "GLRT2",
     "PLR",
+    "Analysed",
     "BayesFactor",
     "BayesRule",
     "Clairvoyant",
@@ -19,6 +22,8 @@ __all__ = [
     "Costs",
     "Detector",
     "MaxRatio",
+    "Needs",
+    "ScoreDetector",
     "Statistic",
     "load_detector",
 ]

@@ -1,199 +1,312 @@
 """What every detector is: a score that is larger under H1, and a threshold on it."""
 
+import copy
 import json
 import math
-import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from rocopt.base.arguments import positive, real_number
 from rocopt.base.files import plain, write_json
-from rocopt.compute.kernels import once
-from rocopt.detectors.lr_distribution import LrDistribution
-from rocopt.inference.options import Plan
-from rocopt.inference.results import Posterior
+from rocopt.compute.namespaces import AnyArray, Namespace
+from rocopt.detectors.analysed import Analysed
+from rocopt.detectors.calibration import Calibration
+from rocopt.detectors.needs import Needs
+from rocopt.detectors.own_code import score_part
 from rocopt.models import BaseModel
-from rocopt.models.guided import GuidedModel
+from rocopt.models.examples import Examples
+from rocopt.models.identity import Identity, Part
+from rocopt.runs.store import Folder
 
 FILE_FORMAT = 1
+#: The name under which a detector's `code` knows its one part.
+CODE = "the detector's function"
+
+Scores = Annotated[AnyArray, "datasets, or datasets members"]
+#: A detector's kind and its parameters, as plain values.
+Settings = dict[str, Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Analysed:
-    """Some datasets and their posteriors: all that a detector may look at.
-
-    `clairvoyant` gives log LR at the true parameters, which only a study knows.
-    """
-
-    model: BaseModel
-    xs: Any
-    plan: Plan
-    posterior: Posterior
-    clairvoyant: Callable[[], np.ndarray] | None = None
-
-    @once
-    def chain(self) -> LrDistribution:
-        """The distribution of log LR from the chain alone."""
-        assert self.posterior.chain is not None
-        return LrDistribution(self.posterior.chain.log_lr01, None)
-
-    @once
-    def lr(self) -> LrDistribution:
-        """The distribution of log LR from everything that was drawn."""
-        chain = self.posterior.chain
-        return LrDistribution(None if chain is None else chain.log_lr01, self.posterior.weighted)
-
-    @once
-    def scaled_log_fbf01(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.posterior.scaled_log_fbf01(self.plan.powers)
-
-
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    """What a study learnt of a tuned detector: its threshold, and its score's H0 distribution.
-
-    `p_values[i]` is the H0 probability of a score at least `scores[i]`, and the last of them is
-    that of a score above them all. `draws` is the length of the study's chains, and `model` is the
-    `label_of` its model.
-    """
+class Rule(NamedTuple):
+    """Decide for H1 when the score of `scorer` is above `threshold`, if that is given."""
 
     scorer: "Detector"
-    threshold: float
-    pfa: float
-    scores: np.ndarray
-    p_values: np.ndarray
-    draws: int
-    model: str | None
+    threshold: float | None
 
-    def p_value(self, score: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(score), np.nan, self.p_values[self.scores.searchsorted(score)])
+
+def _extra() -> Any:
+    """A field that is not one of a detector's parameters."""
+    return field(default=None, init=False, compare=False, repr=False)
 
 
 @dataclass(frozen=True, repr=False)
 class Detector:
-    """The base of all detectors. Parameters left open are the ones that a study optimises."""
+    """The base of all detectors. Parameters left open are the ones that a study optimises.
 
+    To write one of your own, subclass `ScoreDetector`.
+    """
+
+    #: The registry: every subclass by its name, through which files name their detectors.
     kinds: ClassVar[dict[str, type["Detector"]]] = {}
-    calibration: Calibration | None = field(default=None, init=False, compare=False)
+    #: Whether it sees the true parameters, so that it bounds the others and is only for studies.
+    is_bound: ClassVar[bool] = False
+    #: Whether its score is a function of the data alone, which no inference can fail.
+    from_data_alone: ClassVar[bool] = False
+    #: Whether datasets with the same likelihood function have the same score, but for its noise.
+    from_likelihood_alone: ClassVar[bool] = False
+    #: The parameter that differs among its `members`, if it has several.
+    axis: ClassVar[str | None] = None
+
+    #: For a tuned detector, what the study learnt.
+    calibration: Calibration | None = _extra()
+    #: The very score and threshold that were tuned, which its parameters give only to rounding.
+    tuned_rule: Rule | None = _extra()
+    #: What any code of the user's in it computed when a study took it in.
+    code: Identity | None = _extra()
 
     def __init_subclass__(cls) -> None:
+        known = Detector.kinds.get(cls.__name__)
+        if known is not None and known.__module__.startswith("rocopt."):
+            raise TypeError(f"rocopt has a detector called {cls.__name__}. Choose another name.")
         Detector.kinds[cls.__name__] = cls
 
-    def requires(self, model: BaseModel) -> dict[str, Any]:
-        """The fields of a `Plan` that the score needs. Raises if `model` cannot give it."""
-        return {}
+    def needs(self, model: BaseModel) -> Needs:
+        """What `score` reads. It raises a ValueError if `model` cannot give that."""
+        return Needs()
 
-    def scores(self, seen: Analysed) -> np.ndarray:
-        """The (datasets, members) matrix of scores."""
-        raise NotImplementedError
+    def score(self, analysed: Analysed, xp: Namespace) -> Scores:
+        """Each dataset's score, computed with `xp`, which is `numpy` or `jax.numpy`.
 
-    def scores_as_tuned(self, seen: Analysed) -> np.ndarray:
-        """The scores to set against the threshold.
-
-        A score from the chain alone depends on the chain's length, so it takes the study's.
+        A detector with several `members` gives a column for each.
         """
-        if self.calibration is not None and self.scorer.requires(seen.model).get("chain"):
-            chain, draws = seen.posterior.chain, self.calibration.draws
-            assert chain is not None
-            if chain.log_lr01.shape[1] < draws:
-                raise ValueError(f"{self!r} was tuned on {draws:,} draws: raise draws to that.")
-            chain = chain._replace(log_lr01=chain.log_lr01[:, :draws])
-            seen = replace(seen, posterior=seen.posterior._replace(chain=chain))
-        return self.scorer.scores(seen)[:, 0]
-
-    def members(self) -> tuple["Detector", ...]:
-        """The detectors, one score each, among which a study chooses."""
-        return (self.scorer,)
+        raise NotImplementedError
 
     def at(self, threshold: float) -> Self:
         """This detector, deciding for H1 when its score is above `threshold`."""
         raise NotImplementedError
 
-    def _rule(self) -> tuple["Detector", float | None]:
+    def _rule(self) -> Rule:
+        """The rule that its parameters give."""
         raise NotImplementedError
+
+    def members(self) -> tuple["Detector", ...]:
+        """The detectors, with one score each, among which a study chooses."""
+        return (self.scorer,)
 
     @property
     def scorer(self) -> "Detector":
         """This detector with its threshold left open."""
-        return self._rule()[0] if self.calibration is None else self.calibration.scorer
+        return (self.tuned_rule or self._rule()).scorer
 
     @property
     def threshold(self) -> float | None:
         """The score above which it decides for H1, or None if that is left open."""
-        return self._rule()[1] if self.calibration is None else self.calibration.threshold
+        return (self.tuned_rule or self._rule()).threshold
 
     @property
     def name(self) -> str:
         """A short label for tables and legends."""
         return repr(self)
 
-    def calibrated(self, calibration: Calibration) -> Self:
-        """This detector at the calibration's threshold, able to give p-values."""
-        return self.at(calibration.threshold)._with(calibration=calibration)
+    @property
+    def tuned_to(self) -> str:
+        """Its parameters and threshold, briefly."""
+        return self.name.partition("(")[2].rpartition(")")[0]
 
-    def _with(self, **changes: Any) -> Self:
-        """A copy with other fields, which skips the constructor's checks and drops calibration."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), **{"calibration": None, **changes})
+    @property
+    def score_dtype(self) -> type[np.floating]:
+        """The type in which a study stores its scores."""
+        return np.float64
+
+    @property
+    def saturates(self) -> bool:
+        """Whether an infinite score means only that the samples ran out."""
+        return False
+
+    @property
+    def log_zeta_per_score(self) -> float:
+        """The change in log ζ, on the paper's scale, for each unit of the threshold."""
+        return -1.0
+
+    @property
+    def own_costs(self) -> object:
+        """The `Costs` that it was built for, if any."""
+        return None
+
+    def user_code(self, model: BaseModel | None) -> Part | None:
+        """The code of the user's that its score runs, if there is any and it is at hand."""
+        own = not type(self).score.__module__.startswith("rocopt.")
+        return score_part(self.scorer.needs, self.scorer.score, model) if own else None
+
+    @property
+    def probe_name(self) -> str:
+        """What a study's fingerprint calls that code."""
+        return repr(self)
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether its label is a default, which says nothing of its code."""
+        return False
+
+    def is_named_by(self, other: "Detector") -> bool:
+        """Whether `other` has no code of its own, and only refers to this detector by its label."""
+        return False
+
+    def formula(self) -> Settings:
+        """What fixes its score beside its `code`. A label counts only if no code is known."""
+        return self.settings() | ({} if self.code is None else {"label": None})
+
+    def _set(self, **values: object) -> None:
+        """For constructors, which cannot assign to a frozen object's fields."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _with(self, **changes: object) -> Self:
+        """A copy with other fields, which skips the constructor's checks and is no longer tuned."""
+        twin = copy.copy(self)
+        twin._set(**{"calibration": None, "tuned_rule": None, **changes})
         return twin
 
-    def settings(self) -> dict[str, Any]:
+    def tuned(self, threshold: float, calibration: Calibration | None) -> Self:
+        """This scorer at exactly that `threshold`."""
+        return self.at(threshold)._with(tuned_rule=Rule(self, threshold), calibration=calibration)
+
+    def with_scorer(self, change: Callable[["Detector"], "Detector"]) -> Self:
+        """The same rule, once `change` has given it other code or functions."""
+        twin = copy.copy(change(self))
+        rule = self.tuned_rule and self.tuned_rule._replace(scorer=change(self.scorer))
+        twin._set(calibration=self.calibration, tuned_rule=rule)
+        return twin  # type: ignore[return-value]
+
+    def with_code(self, code: Identity | None) -> Self:
+        return self.with_scorer(lambda detector: detector._with(code=code))
+
+    def with_function(self, fn: object) -> Self:
+        """A detector from a file, with the function or costs that the file could not hold."""
+        return self
+
+    def settings(self) -> Settings:
         """The kind and the parameters, as plain values from which `from_settings` rebuilds it."""
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
         return {"kind": type(self).__name__, **plain(values)}
 
     @staticmethod
-    def from_settings(settings: dict[str, Any]) -> "Detector":
-        kind = Detector.kinds[settings["kind"]]
-        values = {f.name: settings[f.name] if f.compare else None for f in fields(kind)}
-        numbers = {f.name for f in fields(kind) if "float" in str(f.type)}
-        values |= {k: float(v) for k, v in values.items() if k in numbers and v is not None}
-        return object.__new__(kind)._with(**values)
+    def from_settings(settings: Settings) -> "Detector":
+        if (kind := Detector.kinds.get(settings["kind"])) is None:
+            raise ValueError(f"import or define its class, {settings['kind']}, first")
+        detector = object.__new__(kind)
+        for part in fields(kind):
+            value = settings[part.name] if part.compare else None
+            # JSON has neither infinities nor tuples.
+            if value in ("inf", "-inf") and part.type not in (str, "str"):
+                value = float(value)
+            detector._set(**{part.name: tuple(value) if isinstance(value, list) else value})
+        return detector
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write this detector as JSON, for `rocopt.load_detector`."""
-        content: dict[str, Any] = {"format": FILE_FORMAT, "detector": self.settings()}
-        if (known := self.calibration) is not None:
-            content["calibration"] = {
-                "scorer": known.scorer.settings(),
-                "threshold": known.threshold,
-                "pfa": known.pfa,
-                "draws": known.draws,
-                "model": known.model,
-                "scores": known.scores,
-                "p_values": known.p_values,
-            }
+    def as_json(self) -> dict[str, Any]:
+        """Its settings, its rule if that was tuned, and its code without the examples."""
+        content: dict[str, Any] = {"detector": self.settings(), "name": self.scorer.name}
+        if self.tuned_rule is not None:
+            content["rule"] = {"scorer": self.scorer.settings(), "threshold": plain(self.threshold)}
+        return content if self.code is None else content | {"code": self.code.as_json()}
+
+    @staticmethod
+    def from_json(content: dict[str, Any], examples: Examples | None) -> "Detector":
+        detector = Detector.from_settings(content["detector"])
+        if (rule := content.get("rule")) is not None:
+            scorer = Detector.from_settings(rule["scorer"])
+            detector = detector._with(tuned_rule=Rule(scorer, float(rule["threshold"])))
+        if "code" not in content:
+            return detector
+        assert examples is not None
+        return detector.with_code(Identity.from_json(content["code"], examples))
+
+    def save(self, path: Folder, *, overwrite: bool = False) -> None:
+        """Write this detector as JSON, for `rocopt.load_detector`.
+
+        Args:
+            path: The file.
+            overwrite: Whether to replace one that holds something else.
+        """
+        content, identity = {"format": FILE_FORMAT, **self.as_json()}, self.code
+        if self.calibration is not None:
+            content["calibration"] = content.pop("rule") | self.calibration.as_json()
+            identity = identity or self.calibration.identity
+        if identity is not None:
+            content["examples"] = identity.examples.as_json()
         write_json(path, content, overwrite, indent=None)
 
 
-def check_detector(detector: Any) -> Detector:
+@dataclass(frozen=True, repr=False)
+class ScoreDetector(Detector):
+    """The base of a detector of your own: define `needs` and `score`, as a frozen dataclass.
+
+    Its fields are its parameters, and must be numbers, text or tuples of those. A study tunes the
+    threshold, or `at(threshold)` fixes it.
+    """
+
+    above: float | None = field(default=None, init=False, repr=False)
+
+    def at(self, threshold: float) -> Self:
+        return self._with(above=float(threshold))
+
+    def _rule(self) -> Rule:
+        return Rule(self._with(above=None), self.above)
+
+    @property
+    def score_name(self) -> str:
+        """The label of its score."""
+        shown = [f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.init]
+        return type(self).__name__ + (f"({', '.join(shown)})" if shown else "")
+
+    @property
+    def name(self) -> str:
+        return self.score_name if self.above is None else f"{self.score_name} > {self.above:.4g}"
+
+    @property
+    def tuned_to(self) -> str:
+        return f"score > {self.threshold:.4g}"
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # Set on the class itself, so that `dataclass` does not write one without the threshold.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def check_detector(detector: object) -> Detector:
     """`detector`, if it is one."""
     if not isinstance(detector, Detector):
         raise TypeError(f"A detector is an object such as rocopt.PLR(), got {detector!r}.")
     return detector
 
 
-def load_detector(path: str | os.PathLike[str], fn: Callable[[Any], Any] | None = None) -> Detector:
-    """The detector that `Detector.save` wrote. A `Statistic` needs its function `fn` again."""
+def load_detector(path: Folder, fn: object = None) -> Detector:
+    """The detector that `Detector.save` wrote.
+
+    Args:
+        path: The file.
+        fn: A `Statistic`'s function, or a `BayesRule`'s costs, which a file cannot hold.
+    """
     try:
         content = json.loads(Path(path).read_bytes())
         if content["format"] > FILE_FORMAT:
             raise ValueError("a later version of rocopt wrote it")
-        extra = {} if fn is None else {"fn": fn}
-        detector = Detector.from_settings(content["detector"])._with(**extra)
-        if (known := content.get("calibration")) is None:
-            return detector
-        scorer = Detector.from_settings(known["scorer"])._with(**extra)
-        scores, p_values = (np.array(known[name], float) for name in ("scores", "p_values"))
-        rule = scorer, float(known["threshold"]), known["pfa"]
-        calibration = Calibration(*rule, scores, p_values, known["draws"], known.get("model"))
-        return detector._with(calibration=calibration)
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a detector that rocopt can read: {error!r}.") from None
+        examples = Examples.from_json(content["examples"]) if "examples" in content else None
+        tuning = content.get("calibration")
+        detector = Detector.from_json({"rule": tuning} | content, examples)
+        if tuning is not None:
+            detector._set(calibration=Calibration.from_json(tuning, examples))
+    except (AssertionError, KeyError, RecursionError, TypeError, ValueError) as error:
+        cause = f"it lacks the key {error}" if isinstance(error, KeyError) else str(error)
+        raise ValueError(f"{path} is not a detector that rocopt can read: {cause}.") from None
+    return detector if fn is None else detector.with_function(fn)
 
 
 def log_of(name: str, value: float | None, log_value: float | None) -> float | None:
@@ -203,30 +316,3 @@ def log_of(name: str, value: float | None, log_value: float | None) -> float | N
     if value is not None:
         return math.log(positive(name, value))
     return None if log_value is None else real_number(f"log_{name}", log_value)
-
-
-def plan_for(model: BaseModel, detectors: Any, offer: Plan) -> Plan:
-    """As much of the `offer` as the detectors need."""
-    needs = [detector.requires(model) for detector in detectors]
-
-    def any_needs(key: str) -> bool:
-        return any(need.get(key) for need in needs)
-
-    powers = {0.0, 0.5}.union(*(need.get("powers", ()) for need in needs))
-    weighted = any_needs("weighted") and not model.has_own_null_parameters
-    chain = any_needs("chain") or (any_needs("weighted") and not weighted)
-    guided = isinstance(model, GuidedModel)
-    climbs = any_needs("maximum") and not guided
-    # A guided chain resamples proposals, so the same proposals with their weights say more.
-    helps = weighted and (offer.keep_params or not guided)
-    if chain and not offer.draws:
-        raise ValueError("draws must be above 0: one of the detectors needs a chain.")
-    return replace(
-        offer,
-        draws=offer.draws if chain or helps else 0,
-        evaluations=offer.evaluations * (weighted or any_needs("powers") or climbs),
-        samples=any_needs("samples"),
-        powers=tuple(sorted(powers)),
-        weighted=weighted,
-        maximum=any_needs("maximum"),
-    )

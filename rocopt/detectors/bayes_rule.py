@@ -3,40 +3,38 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from rocopt.base.arguments import label_text, probability, real_number
-from rocopt.compute.kernels import Node, kernel, once, to_host
-from rocopt.compute.lanes import lanes_first
-from rocopt.detectors.base import Analysed, Detector
-from rocopt.detectors.bayesian import BayesFactor, require_proper
+from rocopt.compute.axes import PerRow
+from rocopt.compute.caches import cached
+from rocopt.compute.kernels import kernel, to_host
+from rocopt.compute.namespaces import Namespace
+from rocopt.compute.purity import pure_program
+from rocopt.detectors.analysed import Analysed, PerDataset
+from rocopt.detectors.base import Rule, ScoreDetector, Scores
+from rocopt.detectors.bayesian import BayesFactor
+from rocopt.detectors.needs import Needs, require_proper
+from rocopt.detectors.statistic import UserFunction
 from rocopt.models import BaseModel
-from rocopt.models.base import own, scalar
+from rocopt.models.axes import Dataset, Datasets, Params, RowParams
+from rocopt.models.base import scalar
+from rocopt.models.identity import Part
 from rocopt.models.space import SURVEY_DRAWS, prior_draws
 
-Cost = float | Callable[[Any], Any]
+Cost = float | Callable[[Params], ArrayLike]
 # Under each hypothesis, the names of the right decision's cost and of the error's.
 _NAMES = ("c00", "c10"), ("c11", "c01")
 
 
-class _Pair(Node):
-    static = ("costs",)
-    runs_user_code = True
-
-    def __init__(self, costs: tuple[Cost, ...]) -> None:
-        self.costs = tuple(own(c, "A cost", "(theta)") if callable(c) else c for c in costs)
-
-
 @kernel
-def _evaluate(pair: _Pair, params: Any, rows: Array) -> tuple[Array, ...]:
-    def one(theta: Any, _: Array) -> tuple[Array, ...]:
-        return tuple(scalar(c(theta) if callable(c) else c, "A cost") for c in pair.costs)
-
-    return jax.vmap(one)(params, rows)
+def _costs_at(function: UserFunction, params: RowParams, *, count: int) -> tuple[Array, Array]:
+    return jax.vmap(function.call, axis_size=count)(params)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -61,11 +59,11 @@ class Costs:
     c11: Cost = 0.0
 
     def __post_init__(self) -> None:
-        vars(self)["pi0"] = probability("pi0", self.pi0)
+        object.__setattr__(self, "pi0", probability("pi0", self.pi0))
         for h, names in enumerate(_NAMES):
             for name in names:
                 if not callable(cost := getattr(self, name)):
-                    vars(self)[name] = real_number(name, cost)
+                    object.__setattr__(self, name, real_number(name, cost))
             if not self.varies(h) and self._stake(h) <= 0:
                 raise ValueError(_rewarded(h))
 
@@ -74,6 +72,7 @@ class Costs:
         return any(callable(getattr(self, name)) for name in _NAMES[h])
 
     def _stake(self, h: int) -> float:
+        """What an error adds to the cost under hypothesis `h`, or 1 if that is a function."""
         right, wrong = (getattr(self, name) for name in _NAMES[h])
         return 1.0 if self.varies(h) else wrong - right
 
@@ -85,19 +84,32 @@ class Costs:
         """
         return self.pi0 * self._stake(0) / ((1 - self.pi0) * self._stake(1))
 
-    @once
-    def _pairs(self) -> list[_Pair]:
-        return [_Pair(tuple(getattr(self, name) for name in names)) for names in _NAMES]
+    @cached
+    def functions(self) -> list[Callable[[Params], tuple[Array, Array]]]:
+        """For each hypothesis: from its parameters to the right decision's cost, and the stake.
 
-    def at(
-        self, h: int, params: Any, count: int, used: Any = True
-    ) -> tuple[np.ndarray, np.ndarray]:
+        The *stake* is what an error adds to that cost.
+        """
+
+        def under(h: int) -> Callable[[Params], tuple[Array, Array]]:
+            def right_and_stake(theta: Params) -> tuple[Array, Array]:
+                given = (getattr(self, name) for name in _NAMES[h])
+                right, wrong = (scalar(c(theta) if callable(c) else c, "A cost") for c in given)
+                return right, wrong - right
+
+            return right_and_stake
+
+        return [under(0), under(1)]
+
+    def at(self, h: int, params: RowParams, count: int) -> tuple[PerRow, PerRow]:
         """The right decision's cost, and what an error adds to it, at `count` rows of `params`."""
         if not self.varies(h):
             return np.full(count, getattr(self, _NAMES[h][0])), np.full(count, self._stake(h))
-        right, wrong = to_host(_evaluate(self._pairs[h], params, np.zeros(count)))
-        with np.errstate(invalid="ignore"):
-            stake = np.where(used, wrong - right, 0)
+        function = self.functions[h]
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), params)
+        revision = (("costs", pure_program("A cost", function, one).digest),)
+        pinned = UserFunction(function, None).at_revision(revision)
+        right, stake = to_host(_costs_at(pinned, params, count=count))
         if not np.isfinite(stake).all():
             raise ValueError(f"{' and '.join(_NAMES[h])} must be finite wherever the prior is.")
         if (stake < 0).any():
@@ -118,7 +130,7 @@ def _rewarded(h: int) -> str:
     )
 
 
-def check_costs(costs: Any) -> Costs:
+def check_costs(costs: object) -> Costs:
     """`costs`, if that is what they are."""
     if not isinstance(costs, Costs):
         raise TypeError(f"costs must be a rocopt.Costs, such as Costs(c01=10); got {costs!r}.")
@@ -126,7 +138,7 @@ def check_costs(costs: Any) -> Costs:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class BayesRule(Detector):
+class BayesRule(ScoreDetector):
     """The detector of least risk, when the data follow the model's priors.
 
     The score is −log BF, plus the log of H1's posterior mean of C01 − C11 if that is a function,
@@ -137,64 +149,88 @@ class BayesRule(Detector):
         name: The label in tables and plots.
     """
 
-    label: str
-    weighs_h0: bool
-    weighs_h1: bool
-    above: float | None
-    fn: Costs | None = field(compare=False)
+    from_likelihood_alone = True
+
+    label: str = "Bayes rule"
+    weighs_h0: bool = False
+    weighs_h1: bool = False
+    given_costs: Costs | None = field(default=None, compare=False)
 
     def __init__(self, costs: Costs | None = None, name: str = "Bayes rule") -> None:
         costs = Costs() if costs is None else check_costs(costs)
-        vars(self).update(label=label_text(name), above=math.log(costs.threshold), fn=costs)
-        vars(self).update(weighs_h0=costs.varies(0), weighs_h1=costs.varies(1))
+        self._set(label=label_text(name), above=math.log(costs.threshold), given_costs=costs)
+        self._set(weighs_h0=costs.varies(0), weighs_h1=costs.varies(1))
 
     @property
     def costs(self) -> Costs:
-        if self.fn is None:
+        if self.given_costs is None:
             raise ValueError(
                 f"A file does not hold the costs of {self!r}. Give them again, as "
                 "rocopt.load_detector(path, costs)."
             )
-        return check_costs(self.fn)
+        return self.given_costs
+
+    @property
+    def own_costs(self) -> Costs:
+        return self.costs
 
     @property
     def _weighed(self) -> list[int]:
+        """The hypotheses whose stake is a function of the parameters."""
         return [h for h, weighs in enumerate((self.weighs_h0, self.weighs_h1)) if weighs]
 
-    def requires(self, model: BaseModel) -> dict[str, Any]:
+    def needs(self, model: BaseModel) -> Needs:
         require_proper(model)
         for h in self._weighed:
             if not self.costs.at(h, prior_draws(model.spaces[h])[0], SURVEY_DRAWS)[1].any():
                 raise ValueError(_rewarded(h))
-        return {"powers": (0.0,), "samples": True}
+        return Needs(powers=(0.0,), samples=True)
 
-    def scores(self, seen: Analysed) -> np.ndarray:
-        scores = BayesFactor().scores(seen)
+    def score(self, analysed: Analysed, xp: Namespace) -> Scores:
+        scores = -analysed.log_bf01
         for h in self._weighed:
-            scores = scores + (2 * h - 1) * np.log(self._mean_stake(seen, h))[:, None]
+            log_stake = xp.log(self._mean_stake(analysed, h, xp))
+            scores = scores + (log_stake if h else -log_stake)
         return scores
 
-    def _mean_stake(self, seen: Analysed, h: int) -> np.ndarray:
-        assert seen.posterior.samples is not None
-        if (samples := seen.posterior.samples[h]) is None:
-            return self.costs.at(h, lanes_first(seen.model.spaces[h].point(1)), 1)[1]
-        params, weights = samples
+    def _mean_stake(self, analysed: Analysed, h: int, xp: Namespace) -> PerDataset:
+        """Its posterior mean under hypothesis `h`; NaN if it is negative or infinite anywhere."""
+        params, weights = analysed.samples(h)
         flat = jax.tree.map(lambda x: x.reshape(weights.size, *x.shape[2:]), params)
-        stakes = self.costs.at(h, flat, weights.size, weights.ravel() > 0)[1]
-        return (stakes.reshape(weights.shape) * weights).sum(1) / weights.sum(1, dtype=float)
+        stakes = xp.asarray(self._stakes(h, flat, weights.size)).reshape(weights.shape)
+        stakes = xp.where((stakes >= 0) & (stakes < np.inf), stakes, np.nan)
+        return xp.where(weights > 0, stakes * weights, 0).sum(1)
 
-    def same_function(self, other: "BayesRule") -> bool:
-        """False only if both still have their costs, and those weight the integrals differently."""
-        names = [name for h in self._weighed for name in _NAMES[h]]
-        return None in (self.fn, other.fn) or all(
-            getattr(self.fn, name) == getattr(other.fn, name) for name in names
-        )
+    def _stakes(self, h: int, params: RowParams, count: int) -> Array:
+        return _costs_at(UserFunction(self.costs.functions[h], self.code), params, count=count)[1]
 
-    def at(self, threshold: float) -> Self:
-        return self._with(above=threshold)
+    def user_code(self, model: BaseModel | None) -> Part | None:
+        if self.given_costs is None or not self._weighed:
+            return None
 
-    def _rule(self) -> tuple[Detector, float | None]:
-        return self._with(above=None) if self._weighed else BayesFactor(), self.above
+        def stakes(x: Dataset, params0: Params, params1: Params, key: Array) -> list[Array]:
+            return [self.costs.functions[h]((params0, params1)[h])[1] for h in self._weighed]
+
+        def values(xs: Datasets, params0: RowParams, params1: RowParams) -> list[Array]:
+            count = len(jax.tree.leaves(xs)[0])
+            return [self._stakes(h, (params0, params1)[h], count) for h in self._weighed]
+
+        return Part(stakes, values)
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.label == BayesRule.label
+
+    @property
+    def probe_name(self) -> str:
+        return f"the costs of {self!r}"
+
+    def with_function(self, fn: object) -> Self:
+        costs = check_costs(fn)
+        return self.with_scorer(lambda detector: detector._with(given_costs=costs))
+
+    def _rule(self) -> Rule:
+        return Rule(self._with(above=None) if self._weighed else BayesFactor(), self.above)
 
     @property
     def name(self) -> str:

@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Self
 
 import numpy as np
-from scipy.special import logsumexp
 
 from rocopt.base.arguments import one_of, probability, real_number
-from rocopt.detectors.base import Analysed, Detector, log_of
-from rocopt.detectors.ratios import RatioTest, exp, shown
+from rocopt.compute.namespaces import AnyArray, Namespace, log_mixture
+from rocopt.detectors.analysed import Analysed, PerDataset
+from rocopt.detectors.base import Detector, Rule, Scores, log_of
+from rocopt.detectors.needs import Needs, require_likelihood_ratio, require_proper
+from rocopt.detectors.ratios import RatioTest, from_log, shown
 from rocopt.models import BaseModel
 
 ESTIMATORS = ("importance", "chain")
@@ -28,10 +30,19 @@ POWERS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9, 1.0, 1
 class PLR(Detector):
     """Decides for H1 when the posterior probability that LR ≤ ζ0 exceeds p0.
 
-    With p0 given, the score is −log of the p0-quantile of LR. With only ζ0 given, it is
-    −log(1 − PLR(ζ0)). `estimator="chain"` uses the sorted chain alone, as the paper does; the
-    default sharpens its upper tail with the importance samples.
+    This is the test of Smith and Ferrari (arXiv:1001.4970). With p0 given, the score is −log of the
+    p0-quantile of LR. With only ζ0 given, it is −log(1 − PLR(ζ0)).
+
+    Args:
+        zeta0: The bound ζ0 on LR. A study can choose it, or p0, or both.
+        p0: The probability to exceed.
+        log_zeta0: The log of ζ0, in place of a ζ0 that is too small for a float.
+        estimator: "chain" uses the sorted chain alone, as the paper does. The default sharpens its
+            upper tail with the importance samples.
     """
+
+    from_likelihood_alone = True
+    axis = "p0"
 
     log_zeta0: float | None
     p0: float | None
@@ -45,7 +56,7 @@ class PLR(Detector):
         log_zeta0: float | None = None,
         estimator: str = "importance",
     ) -> None:
-        vars(self).update(
+        self._set(
             log_zeta0=log_of("zeta0", zeta0, log_zeta0),
             p0=None if p0 is None else probability("p0", p0),
             estimator=one_of("estimator", estimator, ESTIMATORS),
@@ -53,36 +64,47 @@ class PLR(Detector):
 
     @property
     def zeta0(self) -> float | None:
-        return exp(self.log_zeta0)
+        return from_log(self.log_zeta0)
 
     @property
-    def _sweeps_p0(self) -> bool:
+    def _only_p0_open(self) -> bool:
         return self.p0 is None and self.log_zeta0 is not None
 
-    def requires(self, model: BaseModel) -> dict[str, Any]:
-        return {"chain" if self.estimator == "chain" else "weighted": True}
+    @property
+    def saturates(self) -> bool:
+        return self._only_p0_open
+
+    @property
+    def score_dtype(self) -> type[np.floating]:
+        """With a column for every p0, float32. Monte Carlo noise is far above its rounding."""
+        return np.float32 if self.p0 is None and self.log_zeta0 is None else np.float64
+
+    def needs(self, model: BaseModel) -> Needs:
+        require_likelihood_ratio(model, "The PLR")
+        return Needs(chain=True) if self.estimator == "chain" else Needs(lr_distribution=True)
 
     def members(self) -> tuple[Detector, ...]:
         if self.p0 is None and self.log_zeta0 is None:
             return tuple(self._with(p0=level) for level in LEVELS)
         return (self.scorer,)
 
-    def scores(self, seen: Analysed) -> np.ndarray:
-        lr = seen.chain if self.estimator == "chain" else seen.lr
-        if self._sweeps_p0:
+    def score(self, analysed: Analysed, xp: Namespace) -> Scores:
+        lr = analysed.chain_lr if self.estimator == "chain" else analysed.lr
+        if self._only_p0_open:
             assert self.log_zeta0 is not None
-            return -np.log(lr.above(self.log_zeta0))[:, None]
+            return -xp.log(lr.above(self.log_zeta0))
         return -lr.quantiles(np.array(LEVELS if self.p0 is None else [self.p0]))
 
     def at(self, threshold: float) -> Self:
-        if self._sweeps_p0:
+        if self._only_p0_open:
             return self._with(p0=max(-math.expm1(-max(threshold, 0)), 0.0))
+        # The test includes LR = ζ0, and a detection lies strictly above its threshold.
         return self._with(log_zeta0=-math.nextafter(threshold, math.inf))
 
-    def _rule(self) -> tuple[Detector, float | None]:
+    def _rule(self) -> Rule:
         if self.p0 is None or self.log_zeta0 is None:
-            return self, None
-        return self._with(log_zeta0=None), math.nextafter(-self.log_zeta0, -math.inf)
+            return Rule(self, None)
+        return Rule(self._with(log_zeta0=None), math.nextafter(-self.log_zeta0, -math.inf))
 
     @property
     def name(self) -> str:
@@ -101,9 +123,16 @@ class FBF(RatioTest):
 
     The score is −log FBF(b) / (1 − b). Past b = 1 the FBF grows with the evidence for H1, so the
     test there is FBF(b) > ζ. At b = 1, where the FBF is always 1, it is exp E[log LR] < ζ.
-    `estimator="chain"` averages LR^(1−b) along the chain, as the paper does. That is a harmonic
-    mean, with infinite variance for b < ½.
+
+    Args:
+        b: The fraction of O'Hagan (1995), from 0 to 100. A study can choose it, with ζ.
+        zeta: The threshold ζ.
+        log_zeta: Its log, in place of a ζ that is too small for a float.
+        estimator: "chain" averages LR^(1−b) along the chain, as Smith and Ferrari do. That is a
+            harmonic mean, with infinite variance for b < ½. The default uses importance samples.
     """
+
+    axis = "b"
 
     b: float | None
     estimator: str
@@ -119,7 +148,7 @@ class FBF(RatioTest):
         super().__init__(zeta, log_zeta=log_zeta)
         if b is None and self.log_zeta is not None:
             raise ValueError("zeta has a different meaning at each b, so give b with it.")
-        vars(self).update(
+        self._set(
             b=None if b is None else real_number("b", b, 0.0, MAX_POWER),
             estimator=one_of("estimator", estimator, ESTIMATORS),
         )
@@ -129,32 +158,34 @@ class FBF(RatioTest):
         return POWERS if self.b is None else (self.b,)
 
     @property
-    def _scale(self) -> float:
-        return 1.0 if self.b is None or self.b == 1 else 1 - self.b
+    def log_zeta_per_score(self) -> float:
+        return -1.0 if self.b is None or self.b == 1 else self.b - 1
 
-    def requires(self, model: BaseModel) -> dict[str, Any]:
+    def needs(self, model: BaseModel) -> Needs:
         if self.b == 0:
             require_proper(model)
+        else:
+            require_likelihood_ratio(model, "The FBF")
         if self.estimator == "importance":
-            return {"powers": self._powers}
+            return Needs(powers=self._powers)
         if model.spaces[0].size:
             raise ValueError(
                 "estimator='chain' needs a point null: with parameters under H0, the average of "
                 "LR is not the Bayes factor."
             )
-        return {"chain": True}
+        return Needs(chain=True)
 
     def members(self) -> tuple[Detector, ...]:
         return tuple(FBF(b, estimator=self.estimator) for b in self._powers)
 
-    def scores(self, seen: Analysed) -> np.ndarray:
+    def score(self, analysed: Analysed, xp: Namespace) -> Scores:
         if self.estimator == "chain":
-            scores = -np.stack([chain_average(seen.chain.sorted, b) for b in self._powers], 1)
+            scaled = xp.stack([chain_average(analysed.log_lr01, b, xp) for b in self._powers], 1)
         else:
-            scores = -seen.scaled_log_fbf01[0][:, [seen.plan.powers.index(b) for b in self._powers]]
-        if self.b is None and seen.model.improper:
-            scores[:, 0] = -np.inf  # there is no b = 0, so that column never detects
-        return scores
+            scaled = analysed.scaled_log_fbf01(self._powers)
+        # An improper prior has no FBF at b = 0, so that column never detects.
+        undefined = (np.array(self._powers) == 0) & bool(analysed.model.improper)
+        return xp.where(undefined, -np.inf, -scaled)
 
     @property
     def name(self) -> str:
@@ -168,7 +199,13 @@ class FBF(RatioTest):
 
 @dataclass(frozen=True, init=False, repr=False)
 class BayesFactor(FBF):
-    """Decides for H1 when the Bayes factor, which is FBF(0), is below ζ. The score is −log BF."""
+    """Decides for H1 when the Bayes factor, which is FBF(0), is below ζ. The score is −log BF.
+
+    Args:
+        zeta: The threshold ζ. A study can choose it.
+        log_zeta: Its log, in place of a ζ that is too small for a float.
+        estimator: As for `FBF`.
+    """
 
     def __init__(
         self,
@@ -187,21 +224,14 @@ class BayesFactor(FBF):
         return _call("BayesFactor", shown("zeta", self.log_zeta), self.estimator)
 
 
-def require_proper(model: BaseModel) -> None:
-    """Refuse a Bayes factor that would depend on an arbitrary constant."""
-    if model.improper:
-        raise ValueError(
-            f"There is no Bayes factor, because the prior of {', '.join(model.improper)} is "
-            "improper (or cannot be sampled). Give it a proper prior, or use the PLR or an FBF "
-            "with b > 0."
-        )
-
-
-def chain_average(log_lr: np.ndarray, b: float) -> np.ndarray:
+def chain_average(
+    log_lr: Annotated[AnyArray, "datasets draws"], b: float, xp: Namespace
+) -> PerDataset:
     """log FBF(b) / (1 − b), from the average of LR^(1−b) along each chain."""
     if b == 1:
         return log_lr.mean(1, dtype=float)
-    return (logsumexp((1 - b) * log_lr, 1) - math.log(log_lr.shape[1])) / (1 - b)
+    draws = log_lr.shape[1]
+    return log_mixture((1 - b) * log_lr.T, np.full(draws, 1 / draws), xp) / (1 - b)
 
 
 def _level(p0: float) -> str:
@@ -214,4 +244,6 @@ def _label(kind: str, parts: list[str], estimator: str, tuned: str = "") -> str:
 
 
 def _call(kind: str, parts: list[str], estimator: str) -> str:
-    return f"{kind}({', '.join(parts + ['estimator=' + repr(estimator)] * (estimator == 'chain'))})"
+    if estimator == "chain":
+        parts = [*parts, f"estimator={estimator!r}"]
+    return f"{kind}({', '.join(parts)})"

@@ -2,29 +2,32 @@
 
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
 import jax
 import numpy as np
 from jax import Array
 
-from rocopt.compute.kernels import kernel, to_host
+from rocopt.compute.kernels import kernel
 from rocopt.compute.lanes import repeated
-from rocopt.detectors.base import Analysed
+from rocopt.compute.namespaces import AnyArray, Namespace, log_mixture
+from rocopt.detectors.analysed import Analysed, PerDataset
+from rocopt.detectors.base import Scores
+from rocopt.detectors.needs import Needs, require_likelihood_ratio
 from rocopt.detectors.ratios import RatioTest, shown
-from rocopt.inference.options import Plan
-from rocopt.inference.results import Posterior
-from rocopt.inference.target import summarise
+from rocopt.inference import Posterior
 from rocopt.models import BaseModel
+from rocopt.models.axes import ParamsLike, RowParams, Summaries
+from rocopt.models.likelihoods import summarise
 from rocopt.models.space import Space, like
 
 MAX_GRID = 512
 ARGUMENTS = "null_signal", "signal"
 
 
-def grid_points(grid: Any, argument: str) -> list[Any]:
+def grid_points(grid: ParamsLike, argument: str) -> list[ParamsLike]:
     """Plain points, from a list of parameter values or a dict of lists to combine."""
     if isinstance(grid, Mapping):
         axes = [v if isinstance(v, list | tuple) or np.ndim(v) else [v] for v in grid.values()]
@@ -37,7 +40,7 @@ def grid_points(grid: Any, argument: str) -> list[Any]:
     return [_plain_point(point, argument) for point in grid]
 
 
-def _plain_point(point: Any, argument: str) -> Any:
+def _plain_point(point: ParamsLike, argument: str) -> ParamsLike:
     """Parameter values as floats, lists and dicts."""
     if isinstance(point, Mapping):
         return {name: _plain_point(value, argument) for name, value in point.items()}
@@ -46,7 +49,7 @@ def _plain_point(point: Any, argument: str) -> Any:
     return np.asarray(point, float).tolist()
 
 
-def stacked(space: Space, points: list[Any] | None, argument: str) -> Any:
+def stacked(space: Space, points: list[ParamsLike] | None, argument: str) -> RowParams | None:
     """Parameters with the points first. Without points, None if the prior stands in for them."""
     if points is None and space.size:
         if space.improper:
@@ -54,43 +57,33 @@ def stacked(space: Space, points: list[Any] | None, argument: str) -> Any:
                 f"The prior of {', '.join(space.improper)} is improper: give {argument}."
             )
         return None
-    rows = (
-        [space.fixed]
-        if points is None
-        else [space.fixed | like(space, p, argument) for p in points]
-    )
+    given = [{}] if points is None else [like(space, point, argument) for point in points]
+    rows = [space.fixed | values for values in given]
     if missing := [name for name in space.names if any(name not in row for row in rows)]:
         raise ValueError(f"{argument} must give every unknown parameter, and lacks {missing}.")
     return space.prior.pack({name: np.stack([row[name] for row in rows]) for name in rows[0]})
 
 
 @kernel
-def at_points(model: BaseModel, summaries: Any, points: Any, lanes: Array, *, h: int) -> Array:
-    """log p(x|θ) as (points, datasets). Only the length of `lanes` is used."""
+def at_points(
+    model: BaseModel, summaries: Summaries, points: RowParams, *, h: int, width: int
+) -> Annotated[Array, "points datasets"]:
+    """log p(x|θ) at each of some points, for a batch of `width` datasets."""
 
-    def one(point: Any) -> Array:
-        return model.log_densities(h, summaries, repeated(point, len(lanes)))
+    def one(point: RowParams) -> Array:
+        return model.log_densities(h, summaries, repeated(point, width))
 
     return jax.lax.map(one, points) if jax.tree.leaves(points) else one(points)[None]
 
 
-def log_evidence(posterior: Posterior | None, plan: Plan, h: int) -> np.ndarray:
+def over_prior(
+    posterior: Posterior, powers: Sequence[float], h: int, xp: Namespace = np
+) -> Annotated[AnyArray, "1 datasets"]:
     """log p(x|Hh), as the one row that stands in for `at_points` where there are no points."""
-    assert posterior is not None
     assert posterior.evidence is not None
     evidence = posterior.evidence[h]
     assert evidence is not None
-    return evidence.scaled(np.array(plan.powers))[0][:, :1].T
-
-
-def log_mixture(logs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """log Σ weights[i] · exp(logs[i]). SciPy's `logsumexp` is ten times slower at it."""
-    logs, weights = logs[weights > 0], weights[weights > 0]
-    if len(logs) == 1:
-        return logs[0] + np.log(weights[0])
-    top = np.nan_to_num(logs.max(0), posinf=0, neginf=0)
-    with np.errstate(divide="ignore"):
-        return top + np.log(np.einsum("i,ij", weights, np.exp(logs - top)))
+    return evidence.scaled(powers, xp)[0][:, :1].T
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -100,16 +93,18 @@ class ConditionalLR(RatioTest):
     Args:
         signal: H1's parameters. None averages over their prior.
         null_signal: The same under H0.
+        zeta: The threshold ζ. A study can choose it.
+        log_zeta: Its log, in place of a ζ that is too small for a float.
     """
 
-    #: JSON: for each hypothesis, null or its points and their weights.
+    #: For each hypothesis, null or its points and their weights. As JSON, it can be hashed.
     densities: str
-    label: str  # type: ignore[misc]
+    label: str
 
     def __init__(
         self,
-        signal: Any,
-        null_signal: Any = None,
+        signal: ParamsLike,
+        null_signal: ParamsLike = None,
         zeta: float | None = None,
         *,
         log_zeta: float | None = None,
@@ -117,47 +112,54 @@ class ConditionalLR(RatioTest):
         super().__init__(zeta, log_zeta=log_zeta)
         given = zip((null_signal, signal), ARGUMENTS, strict=True)
         points = [None if value is None else _plain_point(value, name) for value, name in given]
-        sides = [None if point is None else [[point], [1.0]] for point in points]
+        densities = [None if point is None else [[point], [1.0]] for point in points]
         label = " against ".join(worded(point) for point in points[::-1] if point is not None)
-        vars(self).update(
-            densities=json.dumps(sides, sort_keys=True), label=f"LR at {label or 'the priors'}"
+        self._set(
+            densities=json.dumps(densities, sort_keys=True), label=f"LR at {label or 'the priors'}"
         )
 
     @staticmethod
-    def between(points: Any, weights: Any, label: str) -> "ConditionalLR":
+    def between(points: Sequence[list[ParamsLike] | None], weights: Sequence[np.ndarray], label: str) -> "ConditionalLR":
         """The ratio of two mixtures, from each hypothesis's points, or None, and their weights."""
-        sides = [
+        densities = [
             None if p is None else [p, w.tolist()] for p, w in zip(points, weights, strict=True)
         ]
-        return ConditionalLR(None)._with(densities=json.dumps(sides, sort_keys=True), label=label)
+        return ConditionalLR(None)._with(densities=json.dumps(densities, sort_keys=True), label=label)
 
-    def _sides(self, model: BaseModel) -> list[tuple[Any, Any]]:
-        sides = [side or [None, [1.0]] for side in json.loads(self.densities)]
+    def _densities(self, model: BaseModel) -> list[tuple[RowParams | None, np.ndarray]]:
+        """Each hypothesis's points, or None for its prior, and their weights."""
+        given = [density or [None, [1.0]] for density in json.loads(self.densities)]
         return [
             (stacked(space, points, name), np.array(weights))
-            for space, (points, weights), name in zip(model.spaces, sides, ARGUMENTS, strict=True)
+            for space, (points, weights), name in zip(model.spaces, given, ARGUMENTS, strict=True)
         ]
 
-    def requires(self, model: BaseModel) -> dict[str, Any]:
-        return {"powers": (0.0,)} if any(p is None for p, _ in self._sides(model)) else {}
+    def needs(self, model: BaseModel) -> Needs:
+        if any(json.loads(self.densities)):
+            require_likelihood_ratio(model, "The ratio at given values")
+        integrates = any(points is None for points, _ in self._densities(model))
+        return Needs(powers=(0.0,) if integrates else ())
 
-    def scores(self, seen: Analysed) -> np.ndarray:
-        summaries, means = summarise(seen.model, seen.xs), []
-        for h, (points, weights) in enumerate(self._sides(seen.model)):
+    def score(self, analysed: Analysed, xp: Namespace) -> Scores:
+        model, posterior, means = analysed.model, analysed.posterior, []
+        summaries, width = summarise(model, analysed.data), len(posterior.attempts)
+        for h, (points, weights) in enumerate(self._densities(model)):
             if points is None:
-                values = log_evidence(seen.posterior, seen.plan, h)
+                values = over_prior(posterior, analysed.stages.powers, h, xp)
             else:
-                values = to_host(
-                    at_points(seen.model, summaries, points, seen.posterior.status, h=h)
-                )
-            means.append(log_mixture(values, weights))
-        return (means[1] - means[0])[:, None]
+                values = xp.asarray(at_points(model, summaries, points, h=h, width=width))
+            means.append(log_mixture(values, weights, xp))
+        return means[1] - means[0]
+
+    @property
+    def _label(self) -> str:
+        return self.label
 
     def __repr__(self) -> str:
         return f"ConditionalLR({', '.join([repr(self.label), *shown('zeta', self.log_zeta)])})"
 
 
-def worded(point: Any) -> str:
+def worded(point: ParamsLike) -> str:
     """Plain parameter values, briefly."""
     if isinstance(point, Mapping):
         return ", ".join(f"{name}={worded(value)}" for name, value in point.items())

@@ -7,7 +7,7 @@ from scipy import optimize
 
 from rocopt.imaging.patches import Cells, Patch
 from rocopt.imaging.pixels import smooth
-from rocopt.imaging.scale_matrix import ScaleMatrix, Shape, Whitener
+from rocopt.imaging.scale_matrix import ScaleMatrix, JohnsonSU, Whitener
 
 RING_RATIO = 1.2
 PATCHES_PER_RING = 4
@@ -44,10 +44,10 @@ class NoisePrior:
         """The parameters at a separation. They do not depend on which others were asked for."""
         if self.fixed:
             odds = self.fixed.weight / (1 - self.fixed.weight)
-            return Shape(np.log(self.fixed.length), np.log(odds) if odds else -np.inf)
+            return JohnsonSU(np.log(self.fixed.length), np.log(odds) if odds else -np.inf)
         ring, share = ring_place(separation, self._fwhm)
         inner, outer = self._ring(ring), self._ring(ring + 1)
-        return Shape(*(inner + share * (outer - inner)))
+        return JohnsonSU(*(inner + share * (outer - inner)))
 
     def whitener(self, patch: Patch, shape: Shape) -> Whitener:
         """The factors of Ψ on a patch."""

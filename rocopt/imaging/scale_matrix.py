@@ -23,7 +23,7 @@ LARGEST_BLOCK = 512  # longer patches are cut into uncorrelated blocks, so that 
 HALO_FWHMS = 3.0
 
 
-class Shape(NamedTuple):
+class JohnsonSU(NamedTuple):
     """The parameters of Ψ, on the scales on which they are fitted and interpolated."""
 
     log_length: float
@@ -103,8 +103,8 @@ class ScaleMatrix:
         return Whitener(np.linalg.cholesky(channels), factors)
 
     def log_evidence(self, data: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarray]:
-        """log p(data | H0) at the best overall scale and `Shape(*values)`, and its gradient."""
-        whitener = self.whitener(Shape(*values))
+        """log p(data | H0) at the best overall scale and `JohnsonSU(*values)`, and its gradient."""
+        whitener = self.whitener(JohnsonSU(*values))
         mix = np.linalg.inv(whitener.channels)
         white = mix @ whitener.across_cells(contrasts(data.shape[1]) @ data).swapaxes(0, 1)
         (n, channels, cells), flat = white.shape, white.reshape(len(white), -1)
@@ -120,7 +120,7 @@ class ScaleMatrix:
         in_cells = self._in_cells(whitener, pull.reshape(n * channels, cells))
 
         def linearised(values: np.ndarray) -> float:
-            pairs = zip(self._parts(Shape(*values)), (*in_cells, in_channels), strict=True)
+            pairs = zip(self._parts(JohnsonSU(*values)), (*in_cells, in_channels), strict=True)
             return sum(np.vdot(*pair) for pair in pairs) / 2
 
         steps = 1e-4 * np.eye(len(values))

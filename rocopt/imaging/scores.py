@@ -105,6 +105,7 @@ class Scorer:
             self.seed,
             draws=0,
             evaluations=EVALUATIONS,
+            sampler="slice",  # never NUTS, whose gradients would cost more than further samples
             glrt=False,
             batch_size=min(LANES, chunk_size(field)),  # one width, so that it compiles once
         )

@@ -1,106 +1,167 @@
-"""A batch of datasets to their posteriors: the one path that every feature of rocopt takes."""
+"""A batch of datasets to their posteriors under both hypotheses."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Generic
 
 import numpy as np
 
-from rocopt.compute.gathering import in_groups
+from rocopt.compute.axes import Mask, PerRow, Streams
 from rocopt.compute.kernels import to_host
-from rocopt.compute.lanes import where_lanes
+from rocopt.compute.lanes import where_rows
 from rocopt.compute.streams import Use, branch
-from rocopt.inference.chains.lr_chain import (
-    LrChain,
-    lr_chain,
-    weighted_lr,
-    weighted_parameters,
-)
-from rocopt.inference.engines.adaptive import EFFORTS, Effort, point_likelihood
-from rocopt.inference.engines.choose_sampler import run_chain
-from rocopt.inference.engines.guided import side_class
-from rocopt.inference.options import Plan
-from rocopt.inference.results import Maxima, Posterior
-from rocopt.inference.status import Status, earliest, flag
+from rocopt.inference.chains.driver import Chain
+from rocopt.inference.chains.lr_chain import lr_chain, weighted_lr, weighted_params
+from rocopt.inference.engines.interface import Engine, Integrals, Problem, Quadrature, State
+from rocopt.inference.engines.point import PointEngine
+from rocopt.inference.evidence import Samples
+from rocopt.inference.options import Stages
+from rocopt.inference.reruns import Attempt, Outcome, with_reruns
+from rocopt.inference.results import CHAIN, EVIDENCE, MAXIMUM, RATIO, Maxima, Maximum, Posterior
+from rocopt.inference.status import Status, Statuses, failing, first_failure
 from rocopt.models import BaseModel
+from rocopt.models.axes import Summaries
+
+#: The powers at which the evidence's precision is watched. Every estimate of it includes them.
+BASIC_POWERS = (0.0, 0.5)
 
 
-def analyse(model: BaseModel, summaries: Any, streams: np.ndarray, plan: Plan) -> Posterior:
-    """The posteriors of one batch. A dataset that fails is run again with more effort.
+def analyse(model: BaseModel, summaries: Summaries, streams: Streams, stages: Stages) -> Posterior:
+    """The posteriors of one batch.
 
-    No lane's result depends on what the other lanes hold.
+    No lane's results depend on what the other lanes hold, and no stage's on which others run.
     """
-    pending = np.ones(streams.shape[1], bool)
-    result = None
-    for number, effort in enumerate(EFFORTS):
-        active = pending
-        if result is not None and not effort.float64:
-            active = pending & (result.status != Status.IMPRECISE)
-        if active.any():
-            keys = branch(streams, Use.ATTEMPT, number)
-            attempt = partial(_attempt, model, plan=plan, effort=effort)
-            # The last attempt is costly, and is compiled anew at any width, so it runs narrow.
-            parts = 15 if effort.float64 else 1
-            with np.errstate(all="ignore"):  # failed lanes hold NaN
-                fresh = in_groups(attempt, (summaries, keys), active, parts)
-            fresh = fresh._replace(attempts=fresh.attempts + number)
-            result = fresh if result is None else where_lanes(active, fresh, result)
-            pending = (result.status != Status.OK) & (result.status != Status.NULL_UNDEFINED)
-    assert result is not None
-    return result
+    width = streams.shape[1]
+    wanted = {stage: np.ones(width, bool) for stage in stages.names}
+    run = partial(_attempt, model, stages)
+    outcomes, attempts = with_reruns(run, model, summaries, streams, wanted, stages.options.engines)
+    fields = {"point_null": np.zeros(width)}
+    for outcome in outcomes.values():
+        fields |= outcome.result
+    statuses = {stage: outcome.status for stage, outcome in outcomes.items()}
+    return Posterior(statuses, attempts, **fields)  # type: ignore[arg-type]
 
 
-def point_null(model: BaseModel, summaries: Any, width: int) -> np.ndarray:
+def problem_of(model: BaseModel, h: int, attempt: Attempt, active: Mask) -> Problem:
+    """Hypothesis `h`'s part of an attempt."""
+    keys = branch(attempt.keys, Use.HYPOTHESIS, h)
+    return Problem(model, attempt.summaries, h, keys, active, attempt.effort)
+
+
+class Prepared(Generic[State]):
+    """An engine that has prepared a problem. Its methods skip the lanes in which that failed."""
+
+    def __init__(self, engine: Engine[State], problem: Problem) -> None:
+        self.engine: Engine = engine if problem.space.size else PointEngine()
+        self.state, self.status = self.engine.prepare(problem)
+        self.problem = problem.among(self.status == Status.OK)
+
+    def chain(self, lanes: Mask, draws: int) -> Chain:
+        chain = self.engine.chain(self.problem.among(lanes), self.state, draws)
+        return chain._replace(status=first_failure(self.status, chain.status))
+
+    def evidence(self, lanes: Mask, asked: Quadrature) -> Integrals:
+        found = self.engine.evidence(self.problem.among(lanes), self.state, asked)
+        return found._replace(status=first_failure(self.status, found.status))
+
+    def maximum(self, lanes: Mask, samples: Samples | None) -> tuple[Maximum, Statuses]:
+        found, status = self.engine.maximum(self.problem.among(lanes), self.state, samples)
+        return found, first_failure(self.status, status)
+
+
+def _attempt(model: BaseModel, stages: Stages, attempt: Attempt) -> dict[str, Outcome]:
+    """Each pending stage, once. An outcome's result is a dict of the fields of `Posterior`."""
+    pending, options, outcomes = attempt.pending, stages.options, {}
+    if RATIO in pending:
+        outcomes[RATIO] = _ratio(attempt.engine, problem_of(model, 1, attempt, pending[RATIO]))
+    others = {stage: lanes for stage, lanes in pending.items() if stage != RATIO}
+    if not others:
+        return outcomes
+
+    def prepared(h: int) -> Prepared:
+        problem = problem_of(model, h, attempt, np.logical_or.reduce(list(others.values())))
+        problem = replace(problem, sampler=options.sampler, maximum_only=set(others) == {MAXIMUM})
+        return Prepared(attempt.engine, problem)
+
+    # Where H0's parameters are all shared, the LR chain takes them from H1's chain.
+    h0_in_chain = model.has_own_null_parameters or not model.spaces[0].size
+    h1 = prepared(1)
+    h0 = prepared(0) if h0_in_chain or set(others) != {CHAIN} else None
+    if CHAIN in pending:
+        outcomes[CHAIN] = _chain(stages, h0 if h0_in_chain else None, h1, pending[CHAIN])
+    if h0 is None:
+        return outcomes
+
+    climbs = MAXIMUM in pending and attempt.engine.climbs_from_samples
+    samples: list[Samples | None] = [None, None]
+    if EVIDENCE in pending or climbs:
+        lanes = pending.get(EVIDENCE, False) | (pending[MAXIMUM] if climbs else False)
+        asked = Quadrature(options.evaluations, stages.powers or BASIC_POWERS, options.pooled)
+        integrals = [
+            h0.evidence(lanes, replace(asked, keep_samples=climbs or stages.samples)),
+            h1.evidence(
+                lanes, replace(asked, keep_samples=climbs or stages.samples or stages.weighted)
+            ),
+        ]
+        samples = [found.samples for found in integrals]
+    if EVIDENCE in pending:
+        outcomes[EVIDENCE] = _evidence(stages, h0, *integrals)
+    if MAXIMUM in pending:
+        outcomes[MAXIMUM] = _maxima(h0, h1, samples, pending[MAXIMUM])
+    return outcomes
+
+
+def _point_null(h0: Prepared | None, width: int) -> PerRow:
     """The log likelihood under an H0 without parameters, and otherwise zeros."""
-    return np.zeros(width) if model.spaces[0].size else point_likelihood(model, summaries, width, 0)
+    return np.zeros(width) if h0 is None or h0.problem.space.size else h0.state
 
 
-def _attempt(
-    model: BaseModel, summaries: Any, keys: np.ndarray, active: Any, plan: Plan, effort: Effort
-) -> Posterior:
-    null = point_null(model, summaries, len(active))
-    h0, h1 = sides = [side_class(model)(model, summaries, keys, active, h, effort) for h in (0, 1)]
-    chain = weighted = evidence = maxima = kept = samples0 = samples1 = None
-    h0.keep_samples, h1.keep_samples = plan.samples, plan.samples or plan.weighted
-    if plan.draws:
-        records1 = run_chain(h1, plan.draws, plan.sampler)
-        own = model.has_own_null_parameters
-        records0 = run_chain(h0, plan.draws, plan.sampler) if own else None
-        chain = to_host(
-            lr_chain(model, summaries, records1, records0, null, keep_params=plan.keep_params)
-        )
-    if plan.evaluations:
-        (evidence0, samples0), (evidence1, samples1) = (
-            side.integrate(plan.evaluations, plan.powers, plan.pooled) for side in sides
-        )
-        evidence = evidence0, evidence1
-        if plan.weighted and not model.has_own_null_parameters:
-            keep = plan.keep_params and not plan.draws
-            weighted = to_host(weighted_lr(model, summaries, samples1, null, keep_params=keep))
-        if plan.samples:
-            kept = tuple(
-                None if found is None else to_host(weighted_parameters(model, found, h=h))
-                for h, found in enumerate((samples0, samples1))
-            )
-    if plan.maximum:
-        maxima = _maxima(model, null, h0.maximum(samples0), h1.maximum(samples1))
-
-    status = flag(earliest(h1.status, h0.status), ~(null < np.inf), Status.NULL_UNDEFINED)
-    if chain is not None:
-        status = flag(status, np.isnan(chain.log_lr01.max(1)), Status.NULL_UNDEFINED)
-        status = flag(status, ~well_mixed(chain, plan.draws), Status.POOR_MIXING)
-    ones, divergences = np.ones(len(active), np.int8), h0.divergences + h1.divergences
-    return Posterior(status, ones, divergences, null, chain, weighted, evidence, maxima, kept)
+def _chain(stages: Stages, h0: Prepared | None, h1: Prepared, lanes: Mask) -> Outcome:
+    model, summaries = h1.problem.model, h1.problem.summaries
+    chain1 = h1.chain(lanes, stages.draws)
+    status, divergences, records0 = chain1.status, np.asarray(chain1.divergences), None
+    if h0 is not None and h0.problem.space.size:
+        records0, divergences0, status0 = h0.chain(lanes, stages.draws)
+        status, divergences = first_failure(status, status0), divergences + np.asarray(divergences0)
+    elif h0 is not None:
+        status = first_failure(status, h0.status)
+    null, keep = _point_null(h0, len(lanes)), stages.keep_params
+    chain = to_host(lr_chain(model, summaries, chain1.records, records0, null, keep_params=keep))
+    status = first_failure(
+        status,
+        failing(np.isnan(chain.log_lr01.max(1)), Status.NULL_UNDEFINED),
+        failing(~chain.well_mixed(), Status.POOR_MIXING),
+    )
+    divergences = np.where(h1.problem.active, divergences, 0)
+    return Outcome({"chain": chain, "divergences": divergences}, status)
 
 
-def well_mixed(chain: LrChain, draws: int) -> np.ndarray:
-    """Whether chains pass their checks. Short ones get room for their noise."""
-    return (chain.ess > min(draws / 20, 200)) & (chain.rhat**2 < 1 + max(0.15, 100 / draws))
+def _evidence(stages: Stages, h0: Prepared, found0: Integrals, found1: Integrals) -> Outcome:
+    model, summaries = h0.problem.model, h0.problem.summaries
+    null, is_point = _point_null(h0, h0.problem.width), not h0.problem.space.size
+    result = {
+        "evidence": (None if is_point else found0.evidence, found1.evidence),
+        "point_null": null,
+    }
+    if stages.weighted:
+        keep = stages.keep_params and not stages.chain
+        result["weighted"] = weighted_lr(model, summaries, found1.samples, null, keep_params=keep)
+    if stages.samples:
+        under0 = None if is_point else weighted_params(model, found0.samples, h=0)
+        result["samples"] = under0, weighted_params(model, found1.samples, h=1)
+    return Outcome(to_host(result), first_failure(found1.status, found0.status))
 
 
-def _maxima(model: BaseModel, null: np.ndarray, peak0: Any, peak1: Any) -> Maxima:
-    (value0, params0), (value1, params1) = peak0, peak1
-    value0 = value0 + null
-    if model.nested:  # the null is a candidate too
-        params1 = where_lanes(value0 > value1, params0, params1)
+def _maxima(h0: Prepared, h1: Prepared, samples: list[Samples | None], lanes: Mask) -> Outcome:
+    (value0, params0), status0 = h0.maximum(lanes, samples[0])
+    (value1, params1), status1 = h1.maximum(lanes, samples[1])
+    if h1.problem.model.nested:  # H0's maximum is a candidate for H1's too
+        params1 = where_rows(value0 > value1, params0, params1)
         value1 = np.maximum(value0, value1)
-    return Maxima(np.stack([value0, value1], 1), (params0, params1))
+    maxima = Maxima(np.stack([value0, value1], 1), (params0, params1))
+    return Outcome({"maxima": maxima}, first_failure(status1, status0))
+
+
+def _ratio(engine: Engine, problem: Problem) -> Outcome:
+    (value, params), status = engine.maximum_ratio(problem)
+    return Outcome({"ratio": Maxima(np.stack([np.zeros_like(value), value], 1), params)}, status)

@@ -1,13 +1,19 @@
-"""m(b) = ∫ likelihood^b · prior, for many b from one set of importance samples.
+"""Z(b) = ∫ likelihood^b · prior, for many powers b from one set of importance samples.
 
-The samples come from a mixture, with balance weights: the fitted pseudo-target, copies of it moved
-and widened to where likelihood^b · prior should lie, and the prior's own fit. Each of several
-independent Sobol scrambles gives an estimate, and their spread gives the standard error.
+Z(1) is a hypothesis's evidence. The Bayes factor is Z₀(1) / Z₁(1), and FBF(b) is that times
+Z₁(b) / Z₀(b) (O'Hagan, 1995).
+
+This is multiple importance sampling with the balance heuristic (Veach and Guibas, 1995): each
+sample is weighted by the density of the whole mixture. The mixture holds the fitted pseudo-target,
+copies of it moved and widened to where likelihood^b · prior should lie, and a fit to the prior as
+its defensive part (Hesterberg, 1995). Each of several independently scrambled Sobol sets gives an
+estimate, and their spread gives the standard error.
 """
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,128 +22,139 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from rocopt.compute import lanes
+from rocopt.compute.axes import Keys, PerPoint, Points, Vectors
 from rocopt.compute.kernels import kernel
-from rocopt.inference.fit.pseudo_target import Fit, Shape, prior_fit, shifted
+from rocopt.compute.namespaces import AnyArray, Namespace
+from rocopt.inference.fit.pseudo_target import FEW_PARAMETERS, Fit, JohnsonSU, prior_fit
+from rocopt.inference.fit.sobol import SobolSet, SobolSets, digitally_shifted
 from rocopt.inference.maxima.lbfgs import best_point
 from rocopt.inference.target import Target, log_posterior
 from rocopt.models import BaseModel
+from rocopt.models.axes import Summaries
 
-SCRAMBLES = 8
-MIN_EVALUATIONS = 16 * SCRAMBLES
+REPLICATES = 8
+MIN_EVALUATIONS = 16 * REPLICATES
+
+PerPower = Annotated[AnyArray, "datasets powers"]
 
 
 class Evidence(NamedTuple):
-    """For each dataset and scramble: log m(b) at every b and then at 1, and E_post[log L]."""
+    """Independent estimates for each dataset.
 
-    log_m: np.ndarray
-    mean_log_likelihood: np.ndarray
+    Attributes:
+        log_z: log Z(b) at each wanted power, and last at the power that was fitted, usually 1.
+        mean_log_likelihood: The posterior mean of the log likelihood.
+    """
 
-    def scaled(self, powers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """log(m(1) / m(b)) / (1 − b) and its standard error, taking m(0) = 1.
+    log_z: Annotated[AnyArray, "datasets replicates powers+1"]
+    mean_log_likelihood: Annotated[AnyArray, "datasets replicates"]
 
-        At b = 1 it is the limit, E_post[log L].
+    def scaled(self, powers: Sequence[float], xp: Namespace = np) -> tuple[PerPower, PerPower]:
+        """log(Z(1) / Z(b)) / (1 − b) at each power b, and its standard error by the delta method.
+
+        Z(0) is taken to be exactly 1. At b = 1 the result is its limit, the posterior mean of the
+        log likelihood.
         """
-        log_m = self.log_m.astype(float)
-        log_m[..., :-1][..., powers == 0] = 0
-        top = log_m.max(1, keepdims=True)
-        ratios = np.exp(log_m - top)
+        b = np.array(powers, float)
+        log_z = xp.where(np.append(b == 0, False), 0, self.log_z.astype(float))
+        top = log_z.max(1, keepdims=True)
+        ratios = xp.exp(log_z - top)
         mean = ratios.mean(1, keepdims=True)
-        ratios, pooled = ratios / mean, (top + np.log(mean))[:, 0]
-        span = np.where(powers == 1, 1, 1 - powers)
-        value = (pooled[:, -1:] - pooled[:, :-1]) / span
+        ratios, log_mean = ratios / mean, (top + xp.log(mean))[:, 0]
+        span = np.where(b == 1, 1, 1 - b)
+        value = (log_mean[:, -1:] - log_mean[:, :-1]) / span
         influence = (ratios[..., -1:] - ratios[..., :-1]) / span
-        share, each = ratios[..., -1], np.nan_to_num(self.mean_log_likelihood)
-        average = (share * each).mean(1, keepdims=True)
-        value[:, powers == 1] = average
-        influence[..., powers == 1] = (share * (each - average))[..., None]
+        if (b == 1).any():
+            shares, means = ratios[..., -1], xp.nan_to_num(self.mean_log_likelihood)
+            average = (shares * means).mean(1, keepdims=True)
+            value = xp.where(b == 1, average, value)
+            influence = xp.where(b == 1, (shares * (means - average))[..., None], influence)
         return value, influence.std(1, ddof=1) / math.sqrt(ratios.shape[1])
 
     def averaged(self, other: "Evidence", share: float) -> "Evidence":
         """These estimates, with a `share` of the weight given to `other`'s."""
-        theirs = other.log_m + math.log(share)
-        log_m = np.logaddexp(self.log_m + math.log1p(-share), theirs)
+        theirs = other.log_z + math.log(share)
+        log_z = np.logaddexp(self.log_z + math.log1p(-share), theirs)
         gap = other.mean_log_likelihood - self.mean_log_likelihood
-        return Evidence(log_m, self.mean_log_likelihood + np.exp(theirs - log_m)[..., -1] * gap)
+        return Evidence(log_z, self.mean_log_likelihood + np.exp(theirs - log_z)[..., -1] * gap)
 
 
 class Samples(NamedTuple):
-    """The points, as (scrambles, ..., points, lanes), and the likeliest of them."""
+    """Points with their log posterior weights, and if it is known, the likeliest of them."""
 
-    u: Array
-    log_likelihood: Array
-    log_weight: Array
-    best: Array
-
-
-def point_evidence(value: np.ndarray, powers: np.ndarray) -> tuple[Evidence, Samples]:
-    """For a hypothesis without parameters, whose log likelihood in each lane is `value`."""
-    each, one = np.repeat(value[:, None], SCRAMBLES, 1), value[None, None]
-    samples = Samples(np.zeros((1, 0, 1, len(value))), one, np.zeros_like(one), None)  # type: ignore[arg-type]
-    return Evidence(each[..., None] * powers, each), samples
+    u: Annotated[AnyArray, "replicates size points lanes"]
+    log_likelihood: Annotated[AnyArray, "replicates points lanes"]
+    log_weight: Annotated[AnyArray, "replicates points lanes"]
+    best: Vectors | None = None
 
 
 def _ladder(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The b that each widened copy aims at, and how many blocks of points each part gets.
+    """The power that each copy of the fit aims at, and the blocks of points that each part gets.
 
     The prior's fit is the last part. With more parameters, neighbours must be closer to overlap.
     """
-    if size <= 4:
+    if size <= FEW_PARAMETERS:
         return np.array([1, 0.4, 0.12, 0.03]), np.array([4, 1, 1, 1, 1])
-    steps = [1, 0.5, 2, 0.72, 0.35, 0.25, 0.17, 0.11, 0.07, 0.04]
-    return np.array(steps), np.array([4, 2, 1, 1, 1, 1, 1, 1, 1, 1, 2])
+    powers = [1, 0.5, 2, 0.72, 0.35, 0.25, 0.17, 0.11, 0.07, 0.04]
+    return np.array(powers), np.array([4, 2, 1, 1, 1, 1, 1, 1, 1, 1, 2])
 
 
 class _Mixture:
+    """The proposal in each lane. `shift`, `width` and `skew` are (size, copies, lanes)."""
+
     def __init__(self, model: BaseModel, h: int, fit: Fit) -> None:
         space, self.fit = model.spaces[h], fit
-        steps, self.blocks = _ladder(space.size)
+        powers, self.blocks = _ladder(space.size)
         prior = prior_fit(space, len(fit.loc[0]), fit.loc.dtype)
         # An angle's turn is centred on the fit, and an improper axis has no place of its own.
-        placed = (space.mask("proper") & ~space.mask("circular"))[:, None]
-        spread = jnp.sqrt((fit.root**2).sum(1))
-        stretch = jnp.where(space.mask("proper")[:, None], 1, 20 * spread)
+        has_place = (space.mask("proper") & ~space.mask("circular"))[:, None]
+        posterior_sd = jnp.sqrt((fit.root**2).sum(1))
+        stretch = jnp.where(space.mask("proper")[:, None], 1, 20 * posterior_sd)
         self.prior = prior._replace(
-            loc=jnp.where(placed, prior.loc, fit.loc),
+            loc=jnp.where(has_place, prior.loc, fit.loc),
             root=prior.root * stretch[:, None],
             inverse=prior.inverse / stretch,
         )
 
-        # Temper each axis of z as if the prior and the likelihood were normal along it.
-        pull = lanes.matvec(space.precision[..., None].astype(fit.loc.dtype), fit.root)
-        from_prior = jnp.clip((pull * fit.root).sum(0), 0, 1)[:, None]
-        offset = (pull * (self.prior.loc - fit.loc)[:, None]).sum(0)[:, None]
-        b = jnp.asarray(steps, fit.loc.dtype)[:, None]
-        variance = 1 / (from_prior + b * (1 - from_prior))
-        self.shift = ((1 - b) * offset * variance).astype(jnp.float32)
+        # Temper each axis of z as if the prior and the likelihood were normal along it. The
+        # posterior's precision is 1 there, and the likelihood has what the prior does not.
+        precision_root = lanes.matvec(space.precision[..., None].astype(fit.loc.dtype), fit.root)
+        prior_precision = jnp.clip((precision_root * fit.root).sum(0), 0, 1)[:, None]
+        prior_gradient = (precision_root * (self.prior.loc - fit.loc)[:, None]).sum(0)[:, None]
+        b = jnp.asarray(powers, fit.loc.dtype)[:, None]
+        variance = 1 / (prior_precision + b * (1 - prior_precision))
+        self.shift = ((1 - b) * prior_gradient * variance).astype(jnp.float32)
         self.width = jnp.sqrt(variance).astype(jnp.float32)
         self.skew = fit.skew[:, None] * (b == 1)
 
-    def draw(self, v: Array) -> Array:
-        """Consecutive blocks of the Sobol set go to each part in turn."""
+    def draw(self, v: Points) -> Points:
+        """u at the quantiles v. Consecutive blocks of them go to each part in turn."""
         counts = self.blocks * (v.shape[1] // self.blocks.sum())
         near, far = jnp.split(v, [counts[:-1].sum()], 1)
-        owner = np.repeat(np.arange(len(self.blocks) - 1), self.blocks[:-1])
-        near = near.reshape(len(v), len(owner), -1, v.shape[2])
+        copy_of_block = np.repeat(np.arange(len(self.blocks) - 1), self.blocks[:-1])
+        near = near.reshape(len(v), len(copy_of_block), -1, v.shape[2])
+        # The barrier keeps these small gathers out of the loop over the points.
         skew, shift, width = jax.lax.optimization_barrier(
-            [x[:, owner, None] for x in (self.skew, self.shift, self.width)]
+            [x[:, copy_of_block, None] for x in (self.skew, self.shift, self.width)]
         )
-        z = (shift + width * Shape(skew).quantile(near)[0]).reshape(len(v), -1, v.shape[2])
-        far = Shape(self.prior.skew[:, None]).quantile(far)[0]
+        z = (shift + width * JohnsonSU(skew).quantile(near)[0]).reshape(len(v), -1, v.shape[2])
+        far = JohnsonSU(self.prior.skew[:, None]).quantile(far)[0]
         return jnp.concatenate([self.fit.place(z), self.prior.place(far)], 1)
 
-    def log_density(self, u: Array) -> Array:
+    def log_density(self, u: Points) -> PerPoint:
+        # Each barrier has a value that several terms use computed only once.
         z = jax.lax.optimization_barrier(self.fit.standardise(u))
 
-        def near(part: list[Array]) -> Array:
-            skew, shift, width = part
-            density = Shape(skew).log_density((z - shift) * (1 / width))
-            return density - lanes.total(jnp.log(width))
+        def of_copy(settings: list[Array]) -> PerPoint:
+            skew, shift, width = settings
+            density = JohnsonSU(skew).log_density((z - shift) * (1 / width))
+            return density - lanes.unrolled_sum(jnp.log(width))
 
-        parts = [jnp.moveaxis(x, 1, 0)[:, :, None] for x in (self.skew, self.shift, self.width)]
-        far = Shape(self.prior.skew[:, None]).log_density(self.prior.standardise(u))
-        far += (self.fit.log_volume - self.prior.log_volume).astype(z.dtype)
+        copies = [jnp.moveaxis(x, 1, 0)[:, :, None] for x in (self.skew, self.shift, self.width)]
+        of_prior = JohnsonSU(self.prior.skew[:, None]).log_density(self.prior.standardise(u))
+        of_prior += (self.fit.log_volume - self.prior.log_volume).astype(z.dtype)
         densities = jax.lax.optimization_barrier(
-            jnp.concatenate([jax.lax.map(near, parts), far[None]])
+            jnp.concatenate([jax.lax.map(of_copy, copies), of_prior[None]])
         )
         # A logsumexp written out: XLA's reductions over a short first axis are many times slower.
         top = functools.reduce(jnp.maximum, densities)
@@ -149,28 +166,37 @@ class _Mixture:
 
 
 @kernel
-def integrate(
-    model: BaseModel, summaries: Any, fit: Fit, keys: Array, nets: Array, powers: Array, *, h: int
+def importance_sample(
+    model: BaseModel,
+    summaries: Summaries,
+    fit: Fit,
+    keys: Keys,
+    sobol_sets: SobolSets,
+    powers: Array,
+    *,
+    h: int,
 ) -> tuple[Evidence, Samples]:
-    """m(b) at each of `powers`, from the Sobol sets `nets`. `fit` is for the last of them."""
+    """One round of estimates at each of `powers`. `fit` is for the last of them."""
     target, mixture = Target(model, summaries, h, fit.loc.dtype), _Mixture(model, h, fit)
     powers = powers.astype(target.dtype)
 
-    def scramble(job: tuple[Array, Array]) -> tuple[Array, ...]:
-        u = jax.lax.optimization_barrier(mixture.draw(shifted(job[0], keys, job[1])))
+    def replicate(job: tuple[SobolSet, Array]) -> tuple[Array, ...]:
+        sobol_set, number = job
+        # The barrier stops the likelihood and the mixture's density from each drawing u again.
+        u = jax.lax.optimization_barrier(mixture.draw(digitally_shifted(sobol_set, keys, number)))
         log_prior, log_likelihood = target.at_points(u, fit.loc)
         log_ratio = log_prior - mixture.log_density(u) - math.log(len(log_prior))
         log_ratio = jnp.where(log_ratio < jnp.inf, log_ratio, -jnp.inf)
-        log_m = jax.lax.map(
+        log_z = jax.lax.map(
             lambda b: logsumexp(log_posterior(log_ratio, log_likelihood, b), 0), powers
         )
         log_weight = log_posterior(log_ratio, log_likelihood)
-        weights = jnp.exp(log_weight - log_m[-1])
+        weights = jnp.exp(log_weight - log_z[-1])
         mean = jnp.where(weights > 0, weights * log_likelihood, 0).sum(0) / weights.sum(0)
-        return log_m, mean, u, log_likelihood, log_weight
+        return log_z, mean, u, log_likelihood, log_weight
 
-    log_m, mean, u, log_likelihood, log_weight = jax.lax.map(
-        scramble, (nets, jnp.arange(len(nets)))
+    log_z, mean, u, log_likelihood, log_weight = jax.lax.map(
+        replicate, (sobol_sets, jnp.arange(len(sobol_sets)))
     )
     best = best_point(jax.vmap(best_point, out_axes=1)(u, log_likelihood), log_likelihood.max(1))
-    return lanes.lanes_first(Evidence(log_m, mean)), Samples(u, log_likelihood, log_weight, best)  # type: ignore[arg-type]
+    return lanes.lanes_first(Evidence(log_z, mean)), Samples(u, log_likelihood, log_weight, best)

@@ -1,14 +1,16 @@
-"""What to compute for each dataset, from a user's checked options."""
+"""How users want their posteriors computed, and which stages of that are to run."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rocopt.base.arguments import one_of, whole_number
-from rocopt.inference.engines.adaptive import FEW_PARAMETERS
 from rocopt.inference.engines.choose_sampler import SAMPLERS
+from rocopt.inference.engines.interface import Engine
 from rocopt.inference.evidence import MIN_EVALUATIONS
+from rocopt.inference.fit.pseudo_target import FEW_PARAMETERS
+from rocopt.inference.reruns import BUILT_IN_ENGINES
+from rocopt.inference.results import CHAIN, EVIDENCE, MAXIMUM, RATIO
 from rocopt.models import BaseModel
 
 MIN_DRAWS, MAX_DRAWS = 8, 10_000_000
@@ -17,48 +19,88 @@ MAX_KEPT_BYTES = 2**34
 
 
 @dataclass(frozen=True)
-class Plan:
+class Options:
+    """A user's settings, which do not depend on what is asked for.
+
+    Attributes:
+        draws: The length of a chain, or 0 for none.
+        sampler: "auto", "slice" or "nuts".
+        evaluations: The importance samples in one round.
+        engine: One to try before the built-in engines.
+        pooled: How many lanes each dataset has, whose results will be pooled.
+    """
+
+    draws: int
+    sampler: str
+    evaluations: int
+    engine: Engine | None = None
+    pooled: int = 1
+
+    @staticmethod
+    def of(
+        model: BaseModel,
+        draws: object = 0,
+        sampler: object = "auto",
+        evaluations: object = None,
+        engine: object = None,
+    ) -> "Options":
+        """Checked options. `evaluations` defaults to what the model's size needs."""
+        length = 0 if draws == 0 else whole_number("draws", draws, MIN_DRAWS, MAX_DRAWS)
+        if evaluations is None:
+            few = max(space.size for space in model.spaces) <= FEW_PARAMETERS
+            evaluations = 2048 if few else 4096
+        points = whole_number("evaluations", evaluations, MIN_EVALUATIONS, MAX_EVALUATIONS)
+        if points.bit_count() != 1:
+            raise ValueError(f"evaluations must be a power of 2, such as 4096; got {points}.")
+        if not isinstance(engine, Engine | None):
+            raise TypeError(f"engine must be a rocopt.inference.Engine or None, got {engine!r}.")
+        return Options(length, one_of("sampler", sampler, SAMPLERS), points, engine)
+
+    @property
+    def engines(self) -> tuple[Engine, ...]:
+        """In the order in which they are offered a dataset."""
+        return BUILT_IN_ENGINES if self.engine is None else (self.engine, *BUILT_IN_ENGINES)
+
+
+@dataclass(frozen=True)
+class Stages:
     """What to compute for each dataset.
 
     Attributes:
-        draws: The length of the chain, or 0 for none.
-        sampler: "auto", "slice" or "nuts".
-        evaluations: Importance samples in a round, or 0 for none. The rest need them.
-        powers: The values of b at which to estimate m(b).
-        weighted: Whether to keep log LR at the importance samples.
-        maximum: Whether to find the GLRT.
-        keep_params: Whether to keep the parameters beside log LR.
-        pooled: How many lanes' estimates will be averaged for each dataset.
-        samples: Whether to keep both hypotheses' importance samples, for other posterior means.
+        chain: A chain of log LR.
+        powers: The powers b at which to estimate the evidence Z(b). Without any, that is not done.
+        weighted: log LR at H1's importance samples. It needs the evidence, as `samples` do.
+        samples: Both hypotheses' importance samples.
+        maximum: Each likelihood's maximum.
+        ratio: The maximum of their ratio.
+        keep_params: H1's parameters along the chain, or without one, beside `weighted`.
     """
 
-    draws: int = 0
-    sampler: str = "auto"
-    evaluations: int = 0
-    powers: tuple[float, ...] = (0.0, 0.5)
+    options: Options
+    chain: bool = False
+    powers: tuple[float, ...] = ()
     weighted: bool = False
-    maximum: bool = False
-    keep_params: bool = False
-    pooled: int = 1
     samples: bool = False
+    maximum: bool = False
+    ratio: bool = False
+    keep_params: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The stages that run."""
+        runs = {CHAIN: self.chain, EVIDENCE: self.powers, MAXIMUM: self.maximum, RATIO: self.ratio}
+        return tuple(name for name, wanted in runs.items() if wanted)
+
+    @property
+    def draws(self) -> int:
+        """The length of each chain, or 0 if none is run."""
+        return self.options.draws if self.chain else 0
 
 
-def offered_plan(model: BaseModel, draws: Any, sampler: Any, evaluations: Any) -> Plan:
-    """A plan with a user's checked settings. `evaluations` defaults to what the model needs."""
-    if draws != 0:
-        draws = whole_number("draws", draws, MIN_DRAWS, MAX_DRAWS)
-    if evaluations is None:
-        evaluations = 2048 if max(space.size for space in model.spaces) <= FEW_PARAMETERS else 4096
-    evaluations = whole_number("evaluations", evaluations, MIN_EVALUATIONS, MAX_EVALUATIONS)
-    if evaluations & (evaluations - 1):
-        raise ValueError(f"evaluations must be a power of 2, such as 4096; got {evaluations}.")
-    return Plan(int(draws), one_of("sampler", sampler, SAMPLERS), evaluations)
-
-
-def check_memory(model: BaseModel, datasets: int, draws: int, keep_params: bool) -> None:
+def check_kept_draws(model: BaseModel, datasets: int, draws: int, keep_params: bool) -> None:
     """Refuse to keep more draws than a machine is likely to hold."""
-    width = 1 + keep_params * model.spaces[1].size
-    needed = datasets * draws * width * np.dtype(model.precision).itemsize
+    values_per_draw = 1 + (model.spaces[1].size if keep_params else 0)
+    needed = datasets * draws * values_per_draw * np.dtype(model.precision).itemsize
     if needed > MAX_KEPT_BYTES:
         raise ValueError(
             f"{datasets:,} datasets × {draws:,} draws would take {needed / 2**30:,.0f} GiB; the "

@@ -3,12 +3,19 @@
 import warnings
 from collections import Counter
 from enum import IntEnum
+from functools import reduce
+from typing import Annotated
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+#: A `Status` for each dataset.
+Statuses = Annotated[np.ndarray, "rows, int8"]
+_NAMED_DATASETS = 8
 
 
 class Status(IntEnum):
-    """The outcome for one dataset."""
+    """The outcome for one dataset. Saved studies hold these numbers."""
 
     OK = 0
     NO_DENSITY = 1
@@ -26,6 +33,7 @@ class Status(IntEnum):
 
     @property
     def reason(self) -> str:
+        """The cause in words, with the remedy if there is one."""
         return _REASONS[self]
 
 
@@ -46,31 +54,36 @@ _REASONS = {
 }
 
 
-def flag(status: np.ndarray, faulty: np.ndarray, code: Status) -> np.ndarray:
-    """`status` with `code` wherever `faulty` holds and nothing failed earlier."""
-    return np.where((status == Status.OK) & faulty, code, status).astype(np.int8)
-
-
-def earliest(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The first of two statuses that is a failure."""
-    return np.where(first == Status.OK, second, first).astype(np.int8)
-
-
-def explain(status: np.ndarray) -> str:
-    """One sentence for each kind of failure, naming the first few datasets."""
-    parts = []
-    for code, count in Counter(status[status != Status.OK].tolist()).most_common():
-        shown = ", ".join(map(str, np.flatnonzero(status == code)[:8]))
-        more = f" and {count - 8:,} more" if count > 8 else ""
-        parts.append(f"Dataset{'s' * (count > 1)} {shown}{more}: {Status(code).reason}.")
-    return " ".join(parts)
-
-
 class FailedDatasets(UserWarning):
     """Some datasets failed even after being run again with more effort."""
 
 
-def warn_of_failures(status: np.ndarray) -> None:
+def failing(faulty: ArrayLike, code: Status) -> Statuses:
+    """`code` wherever `faulty` holds, and OK elsewhere."""
+    return np.where(np.asarray(faulty), code, Status.OK).astype(np.int8)
+
+
+def first_failure(*statuses: ArrayLike) -> Statuses:
+    """For each dataset, the first of its `statuses` that is not OK."""
+
+    def earlier(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.where(first == Status.OK, second, first)
+
+    return reduce(earlier, map(np.asarray, statuses)).astype(np.int8)
+
+
+def explain(status: Statuses) -> str:
+    """One sentence for each kind of failure, naming the first few datasets."""
+    sentences = []
+    for code, count in Counter(status[status != Status.OK].tolist()).most_common():
+        noun = "Dataset" if count == 1 else "Datasets"
+        named = ", ".join(map(str, np.flatnonzero(status == code)[:_NAMED_DATASETS]))
+        more = f" and {count - _NAMED_DATASETS:,} more" if count > _NAMED_DATASETS else ""
+        sentences.append(f"{noun} {named}{more}: {Status(code).reason}.")
+    return " ".join(sentences)
+
+
+def warn_of_failures(status: Statuses) -> None:
     """Tell the caller of a public function which datasets failed."""
     if status.any():
         summary = f"{np.count_nonzero(status):,} of {len(status):,} datasets failed."

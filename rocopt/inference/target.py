@@ -1,45 +1,54 @@
-"""One hypothesis's posterior for a batch of datasets, as kernels see it."""
+"""One hypothesis's posterior for a batch of datasets, as kernels see it.
+
+A point `u` is the hypothesis's free parameters as one unconstrained vector: see `models.space`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
+from rocopt.compute.axes import PerLane, PerPoint, PerRow, Points, Scalar, Vectors
 from rocopt.compute.kernels import cast, kernel, to_host
 from rocopt.compute.lanewise import lanewise
 from rocopt.models import BaseModel
+from rocopt.models.axes import Datasets, LaneParams, Summaries
+from rocopt.models.likelihoods import summarise
+from rocopt.models.likelihoods import exact_log_likelihood
+from rocopt.models.likelihoods import log_likelihoods
 
+#: Up to this many parameters, a gradient is cheaper in forward mode, one axis at a time.
 _FORWARD_MODE_SIZE = 3
 
 
 class Target:
-    """Log densities at points u of shape (size, lanes), computed in `dtype`."""
+    """The log densities of hypothesis `h` at one point per lane, computed in `dtype`."""
 
-    def __init__(self, model: BaseModel, summaries: Any, h: int, dtype: Any) -> None:
+    def __init__(self, model: BaseModel, summaries: Summaries, h: int, dtype: DTypeLike) -> None:
         if dtype != jnp.float64:
             model, summaries = cast((model, summaries), dtype)
         self.model, self.summaries, self.h, self.dtype = model, summaries, h, dtype
         self.space = model.spaces[h]
         self.circular = self.space.mask("circular")
 
-    def constrain(self, u: Array) -> tuple[Any, Array]:
-        """The parameters and the log prior."""
+    def constrain(self, u: Vectors) -> tuple[LaneParams, PerLane]:
+        """The parameters at u, and the log prior density of u."""
         return lanewise(self.space.constrain, u)
 
-    def log_likelihood(self, params: Any) -> Array:
-        """Zero density stands for NaN and +inf, which are the marks of overflow far out."""
+    def log_likelihood(self, params: LaneParams) -> PerLane:
+        """The log likelihood. NaN and +inf, which come from overflow far out, become −inf."""
         value = self.model.log_densities(self.h, self.summaries, params).astype(self.dtype)
         return jnp.where(value < jnp.inf, value, -jnp.inf)
 
-    def height(self, u: Array) -> Array:
+    def log_likelihood_at(self, u: Vectors) -> PerLane:
         """The log likelihood at u."""
         return self.log_likelihood(self.constrain(u)[0])
 
-    def __call__(self, u: Array, centre: Array | None = None) -> tuple[Array, Array]:
+    def __call__(self, u: Vectors, centre: Vectors | None = None) -> tuple[PerLane, PerLane]:
         """The log prior and the log likelihood.
 
         With a `centre`, each angle is confined to the one turn around it, so that the density
@@ -51,48 +60,39 @@ class Target:
             allowed &= (jnp.abs(u - centre)[self.circular] <= math.pi).all(0)
         return jnp.where(allowed, log_prior, -jnp.inf), self.log_likelihood(params)
 
-    def at_points(self, u: Array, centre: Array | None) -> tuple[Array, Array]:
-        """The same at (size, points, lanes), as two arrays of shape (points, lanes)."""
+    def at_points(self, u: Points, centre: Vectors | None) -> tuple[PerPoint, PerPoint]:
+        """The log prior and the log likelihood at several points in each lane."""
         return jax.lax.map(lambda point: self(point, centre), jnp.swapaxes(u, 0, 1))
 
 
-def log_posterior(log_prior: Array, log_likelihood: Array, power: Any = 1.0) -> Array:
+def log_posterior(log_prior: Array, log_likelihood: Array, power: Scalar = 1.0) -> Array:
     """log(prior · likelihood^power), with no mass where the likelihood has none."""
     return jnp.where(log_likelihood > -jnp.inf, log_prior + power * log_likelihood, -jnp.inf)
 
 
-def value_and_gradient(function: Callable[[Array], Array], u: Array) -> tuple[Array, Array]:
-    """For a function from (size, lanes) to (lanes,), in which the lanes do not interact."""
+def value_and_gradient(
+    function: Callable[[Vectors], PerLane], u: Vectors
+) -> tuple[PerLane, Vectors]:
+    """A function's value and gradient in each lane. Its lanes must not interact."""
     if len(u) > _FORWARD_MODE_SIZE:
         value, pull_back = jax.vjp(function, u)
         return value, pull_back(jnp.ones_like(value))[0]
-    values, slopes = jax.lax.map(lambda axis: jax.jvp(function, (u,), (axis,)), unit_vectors(u))
-    return values[0], slopes
+    values, gradient = jax.lax.map(lambda axis: jax.jvp(function, (u,), (axis,)), unit_vectors(u))
+    return values[0], gradient
 
 
-def unit_vectors(u: Array) -> Array:
-    """One direction along each axis of u, as (size, size, lanes)."""
+def unit_vectors(u: Vectors) -> Annotated[Array, "size size lanes"]:
+    """One direction along each axis of u."""
     return jnp.broadcast_to(jnp.eye(len(u), dtype=u.dtype)[..., None], (len(u), *u.shape))
 
 
-@kernel
-def summarise(model: BaseModel, xs: Any) -> Any:
-    """The model's summaries of a batch of datasets."""
-    return model.summarise(xs)
+
+
+
+
 
 
 @kernel
-def exact_log_likelihood(model: BaseModel, summaries: Any, params: Any, *, h: int) -> Array:
-    """The log likelihood in float64, at parameters with the lanes last."""
-    return model.log_densities(h, summaries, params)
-
-
-def log_likelihoods(model: BaseModel, summaries: Any, params: Sequence[Any]) -> list[np.ndarray]:
-    """`exact_log_likelihood` under H0 and H1, each at its own parameters, on the host."""
-    return to_host([exact_log_likelihood(model, summaries, params[h], h=h) for h in (0, 1)])
-
-
-@kernel
-def parameters(model: BaseModel, u: Array, *, h: int) -> Any:
-    """The parameters at (size, lanes), with the lanes last."""
+def parameters(model: BaseModel, u: Vectors, *, h: int) -> LaneParams:
+    """The parameters at u."""
     return Target(model, None, h, u.dtype).constrain(u)[0]

@@ -1,58 +1,113 @@
-"""Cutting datasets into batches of one width, and keeping every core or device busy with them."""
+"""How many lanes a batch has. The last bits of every result depend on it."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import psutil
 
 from rocopt.base.arguments import whole_number
 from rocopt.compute.devices import size_in_bytes, workers
-from rocopt.compute.kernels import current_device, kernel
-from rocopt.inference.options import Plan
+from rocopt.compute.gathering import VECTOR_LANES
+from rocopt.compute.kernels import kernel
+from rocopt.compute.platform import current_device, on_cpu
+from rocopt.inference.options import Options
 from rocopt.models import BaseModel
+from rocopt.models.axes import Datasets, DatasetShapes, Summaries
 from rocopt.models.broadcasts import refuse_crossed_data
 
 MAX_BATCH = 2**20
-CPU_LANES = (16, 256)
-_CPU_CACHE = 2**20
-_CPU_MEMORY = 2**28
-_CPU_ARRAY = 2**24  # larger arrays come fresh from the system, a page fault at a time
+#: On a CPU: the most lanes; the bytes that stay in one core's cache; the largest array that is not
+#: fetched afresh from the system, a page fault at a time; and the bytes that a batch may take.
+_CPU_LANES, _CPU_CACHE, _CPU_ARRAY, _CPU_MEMORY = 256, 2**20, 2**24, 2**28
+#: The most lanes, and bytes of data, in a CPU's batch when it only evaluates likelihoods.
+_CPU_PLAIN_LANES, _CPU_PLAIN_BYTES = 8192, 2**21
 _GPU_LANES = 2**17
+#: The fewest lanes of a study's batch on a GPU, and the most datasets of a narrow one on a CPU.
+_FEWEST_GPU_LANES, TINY_STUDY = 4096, 32
+
+
+@dataclass(frozen=True)
+class _Footprint:
+    """The parameters of the larger hypothesis, and the bytes of a lane's summary and of all of it."""
+
+    size: int
+    summary_bytes: int
+    total_bytes: int
 
 
 def batch_width(
-    model: BaseModel, x: Any, plan: Plan, requested: int | None = None, datasets: int | None = None
+    model: BaseModel,
+    x: DatasetShapes,
+    options: Options | None,
+    requested: int | None = None,
+    datasets: int | None = None,
+    sharing: Literal["even", "stable", "wide"] = "even",
 ) -> int:
-    """Lanes a batch, for datasets like `x`: what fits a CPU's cache, or a share of a GPU's memory.
+    """The lanes of a batch of datasets like `x`: what fits a CPU's cache or a share of a GPU.
 
-    Given the number of `datasets`, a batch is no wider than it takes to share them out.
+    The width depends on the user's `options` and not on the stages that run, so that a result is
+    the same whatever is computed beside it.
+
+    Args:
+        options: None if no posterior is computed.
+        requested: The user's `batch_size`, which is taken as it is if memory allows.
+        datasets: How many there are, if that is final.
+        sharing: With "even", a batch is no wider than it takes to give every worker one. Each width
+            is compiled anew, so with "stable" it shrinks only where nearly all of it would be
+            padding. "wide" is "even" for work so light that a CPU needs wider batches.
     """
+    footprint = _footprint(model, x, options)
     if requested is not None:
-        return whole_number("batch_size", requested, 1, MAX_BATCH)
-    summary, size, memory = _footprint(model, x, plan)
-    device = current_device()
-    if device.platform == "cpu":
-        hot = (summary + 8 * size**2) * np.dtype(model.precision).itemsize / 8
-        fitting = min(_CPU_CACHE / hot, _CPU_ARRAY / (8 * (size + 1) * (plan.draws + 1)))
-        most = min(np.clip(fitting, *CPU_LANES), _CPU_MEMORY / memory)
+        width = whole_number("batch_size", requested, 1, MAX_BATCH)
     else:
-        most = min(_GPU_LANES, _device_memory(device) / 4 / memory)
-    width = 2 ** int(math.log2(max(most, 1)))
-    if device.platform == "cpu" and width >= 4 * CPU_LANES[0]:
-        width -= CPU_LANES[0]  # rows a power of 2 apart would evict each other from the cache
-    if datasets is None:
-        return width
-    share = max(datasets / len(workers()), min(datasets, CPU_LANES[0]))
-    return min(width, 2 ** math.ceil(math.log2(share)))
+        width = _widest(model, footprint, options)
+        if sharing == "wide" and on_cpu():
+            width = max(width, min(_CPU_PLAIN_BYTES // size_in_bytes(x), _CPU_PLAIN_LANES))
+        if datasets is not None:
+            width = min(width, _enough_for(datasets, stable=sharing == "stable") or width)
+    _check_batch_memory(width, footprint)
+    return width
 
 
-def check_fit(model: BaseModel, x: Any, plan: Plan, width: int) -> None:
+def _widest(model: BaseModel, footprint: _Footprint, options: Options | None) -> int:
+    if not on_cpu():
+        return _power_of_2_below(min(_GPU_LANES, _device_memory() / 4 / footprint.total_bytes))
+    draws, size = 0 if options is None else options.draws, footprint.size
+    hot_bytes = (footprint.summary_bytes + 8 * size**2) * np.dtype(model.precision).itemsize / 8
+    chain_bytes = 8 * (size + 1) * (draws + 1)
+    in_cache = min(_CPU_CACHE / hot_bytes, _CPU_ARRAY / chain_bytes)
+    most = min(np.clip(in_cache, VECTOR_LANES, _CPU_LANES), _CPU_MEMORY / footprint.total_bytes)
+    width = _power_of_2_below(most)
+    # Rows that lie a large power of 2 apart would evict each other from the cache.
+    return width - VECTOR_LANES if width >= 4 * VECTOR_LANES else width
+
+
+def _enough_for(datasets: int, stable: bool) -> int | None:
+    """The width past which a batch would be mostly padding, or None to leave it at its widest."""
+    if not stable:
+        return _power_of_2_above(max(datasets / len(workers()), min(datasets, VECTOR_LANES)))
+    if not on_cpu():
+        return max(_power_of_2_above(datasets), _FEWEST_GPU_LANES)
+    return VECTOR_LANES if datasets <= TINY_STUDY else None
+
+
+def _power_of_2_below(number: float) -> int:
+    return 2 ** int(math.log2(max(number, 1)))
+
+
+def _power_of_2_above(number: float) -> int:
+    return 2 ** math.ceil(math.log2(number))
+
+
+def _check_batch_memory(width: int, footprint: _Footprint) -> None:
     """Refuse batches that cannot fit in the device's memory, with every worker holding one."""
     device, devices = current_device(), workers()
-    sharing = len(devices) if device.platform == "cpu" else devices.count(device)
-    needed, limit = sharing * width * _footprint(model, x, plan)[2], _device_memory(device)
+    batches = len(devices) if on_cpu() else devices.count(device)
+    needed, limit = batches * width * footprint.total_bytes, _device_memory()
     if needed > limit:
         raise ValueError(
             f"Batches of {width:,} datasets need about {needed / 1e9:,.1f} GB, and this "
@@ -60,30 +115,29 @@ def check_fit(model: BaseModel, x: Any, plan: Plan, width: int) -> None:
         )
 
 
-def _footprint(model: BaseModel, x: Any, plan: Plan) -> tuple[int, int, int]:
-    """The bytes of a dataset's summary, the number of parameters, and all the bytes of a lane."""
-    one = jax.tree.map(lambda a: jax.ShapeDtypeStruct((1, *a.shape), a.dtype), x)
-    summary = size_in_bytes(_summaries.shapes(model, one))
+def _footprint(model: BaseModel, x: DatasetShapes, options: Options | None) -> _Footprint:
+    batch_of_one = jax.tree.map(lambda a: jax.ShapeDtypeStruct((1, *a.shape), a.dtype), x)
+    summary = size_in_bytes(_checked_summaries.shapes(model, batch_of_one))
     size = max(space.size for space in model.spaces)
-    memory = 3 * size_in_bytes(x) + 4 * summary + 24 * (size + 2) * (plan.draws + plan.evaluations)
-    if plan.draws or plan.evaluations or plan.maximum:
-        memory += model.workspace
-    return summary, size, memory
+    total = 3 * size_in_bytes(x) + 4 * summary
+    if options is not None:
+        total += 24 * (size + 2) * (options.draws + options.evaluations) + model.workspace
+    return _Footprint(size, summary, total)
 
 
-def _device_memory(device: Any) -> int:
-    if device.platform == "cpu":
+def _device_memory() -> int:
+    if on_cpu():
         return psutil.virtual_memory().total
-    return (device.memory_stats() or {}).get("bytes_limit", 2**33)
+    return (current_device().memory_stats() or {}).get("bytes_limit", 2**33)
 
 
 @kernel
-def _summaries(model: BaseModel, xs: Any) -> Any:
-    """Check that the likelihood can take these datasets, and summarise them."""
+def _checked_summaries(model: BaseModel, xs: Datasets) -> Summaries:
+    """The model's summaries, once it is shown that its likelihood can take these datasets."""
     x = jax.tree.map(lambda a: a[0], xs)
     model.check_data(x)
     for h, space in enumerate(model.spaces):
-        params = space.constrain(jax.numpy.zeros(space.size))[0]
+        params = space.constrain(jnp.zeros(space.size))[0]
         model.log_density(h, x, params)
         if model.runs_user_code:
             refuse_crossed_data(lambda x, h=h, at=params: model.log_density(h, x, at), x)  # type: ignore[misc]

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from rocopt.compute.kernels import Node
 from rocopt.compute.lanes import lanes_last
 from rocopt.compute.lanewise import lanewise
+from rocopt.compute.nodes import Node
 from rocopt.models.space import Space
 
 
@@ -26,6 +26,10 @@ class BaseModel(Node):
     precision = "float64"
     #: Scores of the model's own by name: each is a method from one dataset to its score.
     statistics: ClassVar[Mapping[str, str]] = {}
+    #: Whether it is a `GuidedModel`, with a search and proposals of its own.
+    guided: ClassVar[bool] = False
+    #: Whether `log_density` and `draw_data` are the same functions under both hypotheses.
+    one_family: ClassVar[bool] = False
 
     def log_density(self, h: int, x: Any, params: Any) -> Array:
         """log p(x | params) for one dataset."""
@@ -46,7 +50,7 @@ class BaseModel(Node):
     def check_data(self, x: Any) -> None:
         """Raise if one dataset, given by its shapes and types, cannot be this model's."""
 
-    def sampling_families(self) -> tuple["BaseModel", ...]:
+    def tail_proposals(self) -> tuple["BaseModel", ...]:
         """The models to draw H0's rare events from. Each has this model's H0 as its own."""
         return (self,)
 
@@ -60,6 +64,19 @@ class BaseModel(Node):
     def nested(self) -> bool:
         """Whether H0's parameter values lie in H1's support, or on its edge."""
         return False
+
+    @property
+    def multimodal(self) -> bool:
+        """Whether a posterior is known to have more modes than the general engine would find."""
+        return False
+
+    @property
+    def can_simulate(self) -> bool:
+        """Whether it has a simulator for both hypotheses."""
+        return True
+
+    def refresh(self) -> None:
+        """Read the prior again if it is a user's code, whose variables may have changed."""
 
     @property
     def workspace(self) -> int:

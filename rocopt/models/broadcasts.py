@@ -4,9 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax import Array
+from jax.extend.core import ClosedJaxpr
+from rocopt.compute.programs import equations
+from rocopt.models.axes import Dataset
 
 
-def refuse_crossed_data(log_likelihood: Callable[[Any], Any], x: Any) -> None:
+def refuse_crossed_data(log_likelihood: Callable[[Dataset], Array], x: Dataset) -> None:
     """Raise if n values make an n × n table that goes away between a column and a flat array."""
     leaves, structure = jax.tree.flatten(x)
     for i, leaf in enumerate(leaves):
@@ -29,12 +33,7 @@ def refuse_crossed_data(log_likelihood: Callable[[Any], Any], x: Any) -> None:
             )
 
 
-def _tables(program: Any, size: int) -> int:
+def _tables(traced: ClosedJaxpr, size: int) -> int:
     """How many arrays in a traced program have two axes of this size."""
-    if isinstance(program, tuple | list):
-        return sum(_tables(part, size) for part in program)
-    return sum(
-        sum(getattr(out.aval, "shape", ()).count(size) > 1 for out in step.outvars)
-        + _tables(list(step.params.values()), size)
-        for step in getattr(program, "eqns", ())
-    )
+    results = (variable.aval for step in equations(traced) for variable in step.outvars)
+    return sum(getattr(result, "shape", ()).count(size) > 1 for result in results)

@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import Array
 
-from rocopt.compute.kernels import Node
+from rocopt.compute.nodes import Node
 from rocopt.models.base import BaseModel, own, scalar
 from rocopt.models.priors import IndependentPrior
 from rocopt.models.space import Space
@@ -65,6 +65,10 @@ class Composite(BaseModel):
     @property
     def spaces(self) -> tuple[Space, Space]:  # type: ignore[override]
         return self.h0.space, self.h1.space
+
+    @property
+    def can_simulate(self) -> bool:
+        return self.h0.simulate is not None and self.h1.simulate is not None
 
     def log_density(self, h: int, x: Any, params: Any) -> Array:
         return scalar((self.h0, self.h1)[h].log_likelihood(x, params), f"h{h}'s log_likelihood")

@@ -19,7 +19,7 @@ class GaussianMean(Model):
     The methods whose names start with `exact_` take datasets of shape (..., samples).
     """
 
-    static = (*Model.static, "samples")
+    static = ("samples",)
 
     def __init__(self, samples: int = 1, prior_sd: float = 1.0, noise_sd: float = 1.0) -> None:
         self.samples = whole_number("samples", samples, 1, 10_000_000)

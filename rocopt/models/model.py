@@ -26,13 +26,8 @@ class Model(BaseModel):
         simulate: `simulate(key, eta)`, which draws one dataset. Only studies need it.
     """
 
-    static: ClassVar[tuple[str, ...]] = (
-        "shared",
-        "_nested",
-        "_likelihood",
-        "_simulator",
-        "runs_user_code",
-    )
+    static: ClassVar[tuple[str, ...]] = ("shared", "_nested", "_likelihood", "_simulator")
+    one_family = True
 
     def __init__(
         self,
@@ -89,6 +84,10 @@ class Model(BaseModel):
     @property
     def nested(self) -> bool:
         return self._nested
+
+    @property
+    def can_simulate(self) -> bool:
+        return type(self).simulate is not Model.simulate or self._simulator is not None
 
     def log_likelihood(self, x: Any, eta: Any) -> Array:
         """log p(x | η), for one dataset."""

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
-from rocopt.compute.kernels import Node
+from rocopt.compute.nodes import Node
 
 # Called with a parameter's name and distribution, in order; returns the parameter's value.
 Visitor = Callable[[str, dist.Distribution], Array]

@@ -1,25 +1,36 @@
 """The parameters that a study's datasets are drawn at, and the drawing itself."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from rocopt.compute.kernels import Node, kernel
+from rocopt.compute.axes import Keys, Scalar, Streams
+from rocopt.compute.kernels import kernel
 from rocopt.compute.lanes import lanes_last
+from rocopt.compute.nodes import Node
 from rocopt.compute.streams import Use, branch, jax_keys
-from rocopt.models import BaseModel
+from rocopt.models.axes import (
+    Dataset,
+    Datasets,
+    DatasetShapes,
+    LaneParams,
+    Params,
+    ParamsLike,
+    SignalLike,
+)
+from rocopt.models.base import BaseModel
 from rocopt.models.priors import IndependentPrior, is_proper
 from rocopt.models.space import Space, like
 
 
-class Truth(Node):
-    """One hypothesis's true parameters: given values or distributions, or else the prior."""
+class TrueParameters(Node):
+    """One hypothesis's true parameters: given `values`, given `random` ones, or else the prior."""
 
-    def __init__(self, space: Space, given: Any, argument: str) -> None:
+    def __init__(self, space: Space, given: SignalLike, argument: str) -> None:
         prior, shapes = space.prior, space.shapes
         if given is not None and prior.named != isinstance(given, Mapping):
             like(space, given, argument)
@@ -32,21 +43,22 @@ class Truth(Node):
         self.random = IndependentPrior(
             {k: v if v.shape() else v.expand(shapes[k]) for k, v in random.items()}, argument
         )
-        improper = [k for k in space.improper if k not in parts]
-        if improper := improper + [k for k, v in random.items() if not is_proper(v)]:
+        improper = [name for name in space.improper if name not in parts]
+        improper += [name for name, site in random.items() if not is_proper(site)]
+        if improper:
             raise ValueError(
                 f"Data cannot be simulated from the improper prior of {', '.join(improper)}. "
                 f"Give a value or a proper distribution in {argument}=."
             )
 
-    def draw(self, space: Space, key: Array, borrowed: Mapping[str, Any] = {}) -> Any:
+    def draw(self, space: Space, key: Array, borrowed: Mapping[str, Array] = {}) -> Params:
         """One value. `borrowed` values stand in for draws from the prior."""
         sites = self.random.sites
         key, *keys = jax.random.split(key, 1 + len(sites))
         drawn = {name: sites[name].sample(k) for name, k in zip(sites, keys, strict=True)}
         return space.draw(key, {**borrowed, **self.values, **drawn})[0]
 
-    def describe(self, space: Space) -> Any:
+    def describe(self, space: Space) -> ParamsLike:
         """The values as plain lists, and the names of the distributions."""
         known = {**space.fixed, **self.values}
         words = dict.fromkeys(space.names, "prior") | {k: v.tolist() for k, v in known.items()}
@@ -55,23 +67,31 @@ class Truth(Node):
         return space.prior.pack(words)
 
 
-def truths_of(model: BaseModel, null_signal: Any, signal: Any) -> tuple[Truth, Truth]:
-    """The truths under H0 and H1, from a user's arguments."""
-    null = Truth(model.spaces[0], null_signal, "null_signal")
-    return null, Truth(model.spaces[1], signal, "signal")
+#: Under H0 and under H1.
+Truths = tuple[TrueParameters, TrueParameters]
 
 
-def one_of_batch(shapes: Any) -> Any:
-    """The shapes and types of a batch's datasets, without the first axis."""
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes)
+def truths_of(model: BaseModel, null_signal: SignalLike, signal: SignalLike) -> Truths:
+    """The true parameters under H0 and H1, from a user's arguments."""
+    under0 = TrueParameters(model.spaces[0], null_signal, "null_signal")
+    return under0, TrueParameters(model.spaces[1], signal, "signal")
 
 
-def dataset_shapes(model: BaseModel, truths: tuple[Truth, Truth]) -> Any:
+def parameter_shapes(space: Space) -> Params:
+    """The shapes and types of a hypothesis's parameters, fixed ones included."""
+    shapes = space.shapes.items()
+    return space.prior.pack({name: jax.ShapeDtypeStruct(shape, float) for name, shape in shapes})
+
+
+def draw_dataset(model: BaseModel, h: int, key: Array, params: Params) -> Dataset:
+    """One dataset, in which the simulator's lists have become arrays."""
+    data = model.draw_data(h, key, params)
+    return jax.tree.map(jnp.asarray, data, is_leaf=lambda part: isinstance(part, list))
+
+
+def dataset_shapes(model: BaseModel) -> DatasetShapes:
     """The shapes and types of one dataset, which must be the same under both hypotheses."""
-    streams = np.zeros((2, 1), np.uint32)
-    params = true_parameters.shapes(model, truths, streams, np.int64(0))
-    batches = [simulate.shapes(model, params[h], streams, h=h) for h in (0, 1)]
-    under0, under1 = one_of_batch(batches)
+    under0, under1 = _one_of_each.shapes(model)
     if under0 != under1:
         shown = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", [under0, under1])
         raise ValueError(
@@ -81,40 +101,43 @@ def dataset_shapes(model: BaseModel, truths: tuple[Truth, Truth]) -> Any:
     return under0
 
 
-def draw(
-    model: BaseModel, truths: tuple[Truth, Truth], streams: np.ndarray, h: int
-) -> tuple[Any, tuple[Any, Any]]:
+@kernel
+def _one_of_each(model: BaseModel) -> list[Dataset]:
+    shapes = [parameter_shapes(space) for space in model.spaces]
+    params = jax.tree.map(lambda x: jnp.zeros(x.shape), shapes)
+    datasets = [draw_dataset(model, h, jax.random.key(0), params[h]) for h in (0, 1)]
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), datasets)  # without weak types
+
+
+def draw_batch(
+    model: BaseModel, truths: Truths, streams: Streams, h: int
+) -> tuple[Datasets, tuple[LaneParams, LaneParams]]:
     """A batch of datasets under hypothesis `h`, and both hypotheses' true parameters."""
     params = true_parameters(model, truths, branch(streams, Use.TRUTH), h)
-    return simulate(model, params[h], branch(streams, Use.DATA), h=h), params
+    return simulate_batch(model, params[h], branch(streams, Use.DATA), h=h), params
 
 
 @kernel
 def true_parameters(
-    model: BaseModel, truths: tuple[Truth, Truth], streams: Array, h: Array
-) -> tuple[Any, Any]:
-    """Both hypotheses' parameters for each dataset, with the lanes last, when `h` is true.
+    model: BaseModel, truths: Truths, keys: Keys, h: Scalar
+) -> tuple[LaneParams, LaneParams]:
+    """Both hypotheses' parameters for each dataset, when `h` is true.
 
     The false hypothesis takes the shared parameters from the true one.
     """
 
-    def both(key: Array) -> tuple[Any, Any]:
-        keys = jax.random.split(key)
-        params = [truths[i].draw(model.spaces[i], keys[i]) for i in (0, 1)]
-        shared = {k: jax.numpy.where(h == 0, params[0][k], params[1][k]) for k in model.shared}
+    def both(key: Array) -> tuple[Params, Params]:
+        halves = jax.random.split(key)
+        params = [truths[i].draw(model.spaces[i], halves[i]) for i in (0, 1)]
+        shared = {k: jnp.where(h == 0, params[0][k], params[1][k]) for k in model.shared}
         if shared:
-            params = [truths[i].draw(model.spaces[i], keys[i], shared) for i in (0, 1)]
+            params = [truths[i].draw(model.spaces[i], halves[i], shared) for i in (0, 1)]
         return params[0], params[1]
 
-    return lanes_last(jax.vmap(both)(jax_keys(streams)))
+    return lanes_last(jax.vmap(both)(jax_keys(keys)))
 
 
 @kernel
-def simulate(model: BaseModel, params: Any, streams: Array, *, h: int) -> Any:
-    """One dataset a lane, with the datasets first."""
-
-    def one(key: Array, params: Any) -> Any:
-        data = model.draw_data(h, key, params)
-        return jax.tree.map(jax.numpy.asarray, data, is_leaf=lambda x: isinstance(x, list))
-
-    return jax.vmap(one, (0, -1))(jax_keys(streams), params)
+def simulate_batch(model: BaseModel, params: LaneParams, keys: Keys, *, h: int) -> Datasets:
+    """One dataset per lane, drawn at that lane's parameters."""
+    return jax.vmap(lambda *one: draw_dataset(model, h, *one), (0, -1))(jax_keys(keys), params)

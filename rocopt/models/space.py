@@ -13,8 +13,9 @@ from jax import Array
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
-from rocopt.compute.kernels import Node, kernel, to_host, tracing
-from rocopt.compute.lanes import repeated, total
+from rocopt.compute.kernels import kernel, to_host, tracing
+from rocopt.compute.lanes import repeated, unrolled_sum
+from rocopt.compute.nodes import Node
 from rocopt.models.priors import Prior, is_circular, is_proper, wrapped
 
 MAX_PARAMETERS = 500
@@ -144,8 +145,8 @@ class Space(Node):
             else:
                 transform = biject_to(site.support)
                 value = transform(free)
-                terms.append(total(jnp.ravel(transform.log_abs_det_jacobian(free, value))))
-            terms.append(total(jnp.ravel(site.log_prob(value))))
+                terms.append(unrolled_sum(jnp.ravel(transform.log_abs_det_jacobian(free, value))))
+            terms.append(unrolled_sum(jnp.ravel(site.log_prob(value))))
             return value
 
         params = self.prior.pack(self.prior.walk(visit))

@@ -9,7 +9,8 @@ from rocopt.base.arguments import probability
 from rocopt.detectors import ConditionalLR
 from rocopt.detectors.conditional import worded
 from rocopt.models import BaseModel
-from rocopt.optimal.grids import Grids, Pool
+from rocopt.optimal.grids import Grids
+from rocopt.optimal.pool import Pool
 
 _PIECES = 8
 _AT_ONCE = 32

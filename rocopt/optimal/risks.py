@@ -17,8 +17,14 @@ from rocopt.detectors.base import check_detector
 from rocopt.detectors.bayes_rule import check_costs
 from rocopt.models.simulation import true_parameters
 from rocopt.roc import Difference, TooFewDatasets
-from rocopt.roc.rates import normal_quantile
+from rocopt.roc.rates import two_sided_z
 from rocopt.studies.study import Study
+from collections.abc import Sequence
+from typing import Annotated
+from rocopt.compute.axes import Indices, Mask, PerRow
+from rocopt.models.axes import RowParams
+from rocopt.roc.folds import fold_rows
+from rocopt.roc.weights import require_support, supported_thresholds
 
 _FEWEST = 10
 
@@ -54,105 +60,120 @@ class Risk:
         )
 
 
-class _Side(NamedTuple):
-    """Each dataset's cost without a detection, what a detection adds to it, and its weight."""
+class _Losses(NamedTuple):
+    """Under one hypothesis: each dataset's cost without a detection, and what a detection adds."""
 
-    quiet: np.ndarray
-    alarm: np.ndarray
-    weight: Any
+    without_detection: PerRow
+    added_by_detection: PerRow
+    weight: PerRow | float
 
 
-def _sides(study: Study, costs: Costs) -> tuple[_Side, _Side]:
+class _Decisions(NamedTuple):
+    """Under (H0, H1), which datasets are detections and which failed; and the rule that decided."""
+
+    detected: list[Mask]
+    failed: list[Mask]
+    detector: Detector
+
+
+BothLosses = tuple[_Losses, _Losses]
+
+
+def _losses(study: Study, costs: Costs) -> BothLosses:
     if not isinstance(study, Study):
         raise TypeError(f"study must come from run_study, got {type(study).__name__}.")
     if min(study.datasets) < _FEWEST:
-        raise TooFewDatasets(f"A risk needs at least {_FEWEST} datasets a side.")
+        raise TooFewDatasets(f"A risk needs at least {_FEWEST} datasets under each hypothesis.")
     (right0, stake0), (right1, stake1) = (
-        costs.at(h, _truth(study, h) if costs.varies(h) else None, study.datasets[h])
+        costs.at(h, _true_params(study, h) if costs.varies(h) else None, study.datasets[h])
         for h in (0, 1)
     )
     weight = study.h0.get("weight", 1.0)
-    return _Side(right0, weight * stake0, weight), _Side(right1 + stake1, -stake1, 1.0)
+    return _Losses(right0, weight * stake0, weight), _Losses(right1 + stake1, -stake1, 1.0)
 
 
-def _truth(study: Study, h: int) -> Any:
+def _true_params(study: Study, h: int) -> RowParams:
     """The parameters that hypothesis `h`'s datasets were drawn at, again from their seeds."""
     if (design := study.design) is None:
         raise ValueError(
             "Costs that depend on the parameters need the model: use rocopt.load(folder, model=)."
         )
+    design.require_unchanged()
     streams = np.concatenate([dataset_streams(p.seed, h, p.indices[h]) for p in study.origins], 1)
-    params = true_parameters(design.source, design.truths, branch(streams, Use.TRUTH), h)[h]
+    params = true_parameters(design.simulator, design.truths, branch(streams, Use.TRUTH), h)[h]
     return lanes_first(to_host(params))
 
 
-def _curves(sides: Any, scores: Any, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-    """Every distinct threshold, rising, and the (2, thresholds) risks given H0 and given H1."""
-    scores = [np.where(np.isnan(s[rows]), -np.inf, s[rows]) for s in scores]
+def _curves(
+    losses: BothLosses, scores: Sequence[PerRow], rows: Sequence[Indices | slice]
+) -> tuple[np.ndarray, Annotated[np.ndarray, "2 thresholds"]]:
+    """Every distinct threshold, rising, and on these `rows`, its risks given H0 and given H1."""
+    scores = [np.nan_to_num(s[r], nan=-np.inf, posinf=np.inf, neginf=-np.inf) for s, r in zip(scores, rows, strict=True)]
     thresholds = np.unique(np.concatenate([[-np.inf], *scores]))
     risks = []
-    for side, score in zip(sides, scores, strict=True):
+    for loss, score, chosen in zip(losses, scores, rows, strict=True):
         order = score.argsort()
-        above = np.append(side.alarm[rows][order][::-1].cumsum()[::-1], 0) / len(score)
-        risks.append(
-            side.quiet[rows].mean() + above[score[order].searchsorted(thresholds, "right")]
-        )
+        added = loss.added_by_detection[chosen][order]
+        added_above = np.append(added[::-1].cumsum()[::-1], 0) / len(score)
+        first_above = score[order].searchsorted(thresholds, "right")
+        risks.append(loss.without_detection[chosen].mean() + added_above[first_above])
     return thresholds, np.array(risks)
 
 
-def _decisions(
-    study: Study, detector: Detector, sides: Any, pi0: float
-) -> tuple[list[np.ndarray], list[np.ndarray], Detector]:
-    """Which datasets are detections, which failed, and the detector with nothing left open."""
+def _decisions(study: Study, detector: Detector, losses: BothLosses, pi0: float) -> _Decisions:
+    """Whatever `detector` leaves open is cross-fitted: each fold tunes it for the other to score."""
     scores = [s.astype(float).reshape(len(s), -1) for s in study.scores(check_detector(detector))]
-    failed = [np.isnan(s[:, 0]) for s in scores]
+    failed, weights = [np.isnan(s[:, 0]) for s in scores], study.h0.get("weight")
     if detector.threshold is not None:
-        return [s[:, 0] > detector.threshold for s in scores], failed, detector
-    # Each half of the datasets tunes the detector for the other half to score.
-    decisions = [np.zeros(len(s), bool) for s in scores]
-    halves = slice(0, None, 2), slice(1, None, 2)
-    for tuning, scoring in halves, halves[::-1]:
+        require_support(scores[0][:, 0], weights, detector.threshold)
+        return _Decisions([s[:, 0] > detector.threshold for s in scores], failed, detector)
+    detected = [np.zeros(len(s), bool) for s in scores]
+    folds = list(zip(*map(fold_rows, study.datasets), strict=True))
+    for tuning, scoring in folds, folds[::-1]:
         candidates = []
         for column in range(scores[0].shape[1]):
-            thresholds, risks = _curves(sides, [s[:, column] for s in scores], tuning)
+            thresholds, risks = _curves(losses, [s[:, column] for s in scores], tuning)
             total = np.array([pi0, 1 - pi0]) @ risks
             candidates.append((total.min(), column, float(thresholds[total.argmin()])))
         _, column, threshold = min(candidates)
-        for decided, score in zip(decisions, scores, strict=True):
-            decided[scoring] = score[scoring, column] > threshold
-    return decisions, failed, study.members(detector)[column].at(threshold)
+        require_support(scores[0][:, column], weights, threshold)
+        for decided, score, rows in zip(detected, scores, scoring, strict=True):
+            decided[rows] = score[rows, column] > threshold
+    return _Decisions(detected, failed, study.members(detector)[column].at(threshold))
 
 
 def _mean(
-    losses: Any, sides: Any, failed: Any, pi0: float, level: float
+    incurred: Sequence[PerRow], losses: BothLosses, failed: Sequence[Mask], pi0: float, level: float
 ) -> tuple[float, float, float, float]:
-    """The expected loss, its standard error, and its interval's reach down and up."""
+    """The mean of the `incurred` costs, its standard error, and its interval's reach down and up."""
     value = variance = 0.0
-    shifts = []
-    for share, loss, side, lost in zip((pi0, 1 - pi0), losses, sides, failed, strict=True):
-        value += share * loss.mean()
+    if_failures_detect = []
+    for share, cost, loss, lost in zip((pi0, 1 - pi0), incurred, losses, failed, strict=True):
+        count, added = len(cost), loss.added_by_detection
+        value += share * cost.mean()
         # One more error than was seen, so that seeing none does not give a zero width.
-        variance += (
-            share**2 * (loss.var(ddof=1) + np.abs(side.alarm).mean() ** 2 / len(loss)) / len(loss)
-        )
-        shifts.append(share * abs(side.alarm[lost].sum()) / len(loss))
-    reach = normal_quantile(probability("level", level)) * math.sqrt(variance)
-    return float(value), math.sqrt(variance), reach + shifts[1], reach + shifts[0]
+        variance += share**2 * (cost.var(ddof=1) + np.abs(added).mean() ** 2 / count) / count
+        if_failures_detect.append(share * abs(added[lost].sum()) / count)
+    reach = two_sided_z(probability("level", level)) * math.sqrt(variance)
+    up, down = (reach + shift for shift in if_failures_detect)
+    return float(value), math.sqrt(variance), down, up
 
 
-def _risk(study: Study, detector: Detector, sides: Any, pi0: float, level: float) -> Risk:
-    decisions, failed, detector = _decisions(study, detector, sides, pi0)
-    losses = [side.quiet + side.alarm * d for side, d in zip(sides, decisions, strict=True)]
-    value, error, down, up = _mean(losses, sides, failed, pi0, level)
-    pfa, pd = (float(np.mean(s.weight * d)) for s, d in zip(sides, decisions, strict=True))
+def _risk(study: Study, detector: Detector, losses: BothLosses, pi0: float, level: float) -> Risk:
+    detected, failed, detector = _decisions(study, detector, losses, pi0)
+    pairs = list(zip(losses, detected, strict=True))
+    incurred = [loss.without_detection + loss.added_by_detection * found for loss, found in pairs]
+    value, error, down, up = _mean(incurred, losses, failed, pi0, level)
+    pfa, pd = (float(np.mean(loss.weight * found)) for loss, found in pairs)
     return Risk(value, error, (float(value - down), float(value + up)), pi0, pfa, pd, detector)
 
 
 def _costs_of(costs: Costs | None, *detectors: Detector) -> Costs:
-    rules = [detector for detector in detectors if isinstance(detector, BayesRule)]
-    if costs is None:
-        return rules[0].costs if rules else Costs()
-    return check_costs(costs)
+    """The `costs` given, or else a Bayes rule's own, or else those that count errors."""
+    if costs is not None:
+        return check_costs(costs)
+    own = (check_detector(detector).own_costs for detector in detectors)
+    return check_costs(next(filter(None, own), Costs()))
 
 
 def risk(
@@ -160,11 +181,15 @@ def risk(
 ) -> Risk:
     """The expected cost of `detector`, over the study's true parameters.
 
-    What it leaves open, such as its threshold, is tuned for the least risk on datasets other than
-    those that score it. `costs` default to a `BayesRule`'s own, or else count errors.
+    Args:
+        study: Its datasets are averaged over.
+        detector: What it leaves open, such as its threshold, is tuned for the least risk on other
+            datasets than those that score it.
+        costs: By default a `BayesRule`'s own, or else those that count errors.
+        level: Of the interval.
     """
     costs = _costs_of(costs, detector)
-    return _risk(study, detector, _sides(study, costs), costs.pi0, level)
+    return _risk(study, detector, _losses(study, costs), costs.pi0, level)
 
 
 def compare_risks(
@@ -172,25 +197,30 @@ def compare_risks(
 ) -> Difference:
     """The `risk` of `a` minus that of `b`, on the same datasets."""
     costs = _costs_of(costs, a, b)
-    sides = _sides(study, costs)
-    first, second = (_decisions(study, detector, sides, costs.pi0) for detector in (a, b))
-    losses = [sides[h].alarm * (first[0][h].astype(int) - second[0][h]) for h in (0, 1)]
-    failed = [first[1][h] | second[1][h] for h in (0, 1)]
-    value, error, down, up = _mean(losses, sides, failed, costs.pi0, level)
-    noise = normal_quantile(level) * error
-    doubt = down + up - 2 * noise
-    interval = float(value - noise - doubt), float(value + noise + doubt)
-    return Difference(value, error, interval, float(2 * ndtr(-max(abs(value) - doubt, 0) / error)))
+    losses = _losses(study, costs)
+    first, second = (_decisions(study, detector, losses, costs.pi0) for detector in (a, b))
+    extra = [first.detected[h].astype(int) - second.detected[h] for h in (0, 1)]
+    gaps = [losses[h].added_by_detection * extra[h] for h in (0, 1)]
+    failed = [first.failed[h] | second.failed[h] for h in (0, 1)]
+    value, error, down, up = _mean(gaps, losses, failed, costs.pi0, level)
+    noise = two_sided_z(level) * error
+    from_failures = down + up - 2 * noise
+    interval = float(value - noise - from_failures), float(value + noise + from_failures)
+    return Difference(value, error, interval, float(2 * ndtr(-max(abs(value) - from_failures, 0) / error)))
 
 
 def conditional_risks(
     study: Study, detector: Detector, costs: Costs
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Every threshold on a detector's score, and the (2, thresholds) risks given H0 and H1."""
-    sides, scores = _sides(study, check_costs(costs)), study.scores(check_detector(detector))
+    """Every threshold whose PFA is known, and the (2, thresholds) risks given H0 and H1."""
+    losses, scores = _losses(study, check_costs(costs)), study.scores(check_detector(detector))
     if scores[0].ndim > 1:
         raise ValueError(f"{detector!r} is a family of scores. Give its p0, zeta0 or b.")
-    return _curves(sides, [score.astype(float) for score in scores])
+    thresholds, risks = _curves(losses, [score.astype(float) for score in scores], [slice(None)] * 2)
+    supported = supported_thresholds(scores[0], study.h0.get("weight"), thresholds)
+    if not supported.any():
+        raise TooFewDatasets(f"The weighted H0 sample supports no threshold of {detector!r}.")
+    return thresholds[supported], risks[:, supported]
 
 
 def minimax(
@@ -210,4 +240,4 @@ def minimax(
     crossing = fall + rise > 2 * abs(gap)
     pi0 = float(rise / (fall + rise)) if crossing else float(gap > 0)
     tuned = detector.scorer.at(float(thresholds[best]))
-    return _risk(study, tuned, _sides(study, costs), pi0, level)
+    return _risk(study, tuned, _losses(study, costs), pi0, level)

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 
 class TooFewDatasets(ValueError):
-    """The H0 sample cannot support an answer at this PFA."""
+    """The sample cannot support an answer, as at a PFA too low for its H0 datasets."""
 
 
 def real_array(values: ArrayLike, name: str) -> np.ndarray:
@@ -23,6 +23,20 @@ def real_array(values: ArrayLike, name: str) -> np.ndarray:
             f"{name} has integers past 2**53, which float64 would merge. Pass their ranks instead."
         )
     return converted
+
+
+def require_distinct(*samples: ArrayLike) -> None:
+    """Refuse scores that are more precise than float64, if it would make any two of them tie."""
+    arrays = [np.asarray(sample) for sample in samples]
+    if any(array.dtype.kind == "f" and array.dtype.itemsize > 8 for array in arrays):
+        distinct = np.unique(np.concatenate(arrays, axis=None))
+        with np.errstate(over="ignore"):
+            merged = len(np.unique(distinct.astype(float))) < len(distinct)
+        if merged:
+            raise ValueError(
+                f"The scores have distinct {distinct.dtype} values that float64 would merge. Pass "
+                "their ranks among both hypotheses' scores instead."
+            )
 
 
 def score_vector(values: ArrayLike, name: str) -> np.ndarray:
@@ -50,7 +64,7 @@ def score_matrix(
             f"got {mask.dtype} of shape {mask.shape}."
         )
     if mask.all():
-        raise ValueError(f"All {mask.size} {label} datasets failed, so there is nothing to rank.")
+        raise TooFewDatasets(f"All {mask.size} {label} datasets failed, so none can be ranked.")
     undefined = np.isnan(scores.max(axis=1)) & ~mask
     if undefined.any():
         raise ValueError(

@@ -13,7 +13,7 @@ from rocopt.roc import checks
 from rocopt.roc.estimates import sorted_area
 from rocopt.roc.family import Family
 from rocopt.roc.ranked import Ranked
-from rocopt.roc.rates import normal_quantile, rate_interval
+from rocopt.roc.rates import two_sided_z, rate_interval
 from rocopt.roc.results import Comparison, Interval, OperatingPoint, Roc, read_only
 
 
@@ -79,7 +79,7 @@ class Curve:
         if math.isnan(error):
             return 0.0, 1.0
         if error > 1e-15 and 0 < auc < 1:
-            reach = normal_quantile(self.level) * error / (auc * (1 - auc))
+            reach = two_sided_z(self.level) * error / (auc * (1 - auc))
             low, high = special.expit(special.logit(auc) + np.array([-reach, reach])).tolist()
         else:
             # Disjoint pairs are independent, and all of them came out alike.
@@ -138,6 +138,7 @@ def roc_curve(
     importance weights p0/q for H0 datasets drawn from q. The masks mark datasets without a score,
     which count as no detection while the intervals allow for the opposite.
     """
+    checks.require_distinct(h0_scores, h1_scores)
     family = Family(
         checks.score_vector(h0_scores, "h0_scores").copy(),
         checks.score_vector(h1_scores, "h1_scores").copy(),
@@ -156,4 +157,5 @@ def p_value(
     h0_failed: ArrayLike | None = None,
 ) -> float | np.ndarray:
     """The H0 tail probability of new scores, where there are no H1 scores to make a curve."""
+    checks.require_distinct(h0_scores, score)
     return roc_curve(h0_scores, [0.0], h0_weights=h0_weights, h0_failed=h0_failed).p_value(score)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from rocopt.roc.ranked import Ranked, count_above
-from rocopt.roc.rates import normal_quantile, quantile_window, wilson_interval
+from rocopt.roc.rates import two_sided_z, quantile_window, wilson_interval
 from rocopt.roc.results import Difference, Interval
 
 # The slope of the ROC is read across this many standard errors of the PFA on either side.
@@ -148,7 +148,7 @@ def pd_interval(folds: Sequence[Ranked], pfa: float, level: float, extra: float 
     quadrature to that of the H1 count. The lower limit takes the worst of ties and failed
     datasets, and the upper limit the best.
     """
-    z, n1 = normal_quantile(level), sum(fold.n1 for fold in folds)
+    z, n1 = two_sided_z(level), sum(fold.n1 for fold in folds)
     left, right = quantile_window(pfa, sum(fold.effective_size(pfa) for fold in folds), z)
     worst, best, step = np.zeros(2), np.zeros(2), 0.0
     for fold in folds:

@@ -89,7 +89,10 @@ class Family:
         return self._rocs[level]
 
     def surface(self, thresholds: ArrayLike | None = None) -> Surface:
-        """PFA and PD of every column at every threshold. Its maxima are not held out."""
+        """PFA and PD of every column at every threshold. Its maxima are not held out.
+
+        A PFA that the importance weights cannot support is NaN.
+        """
         folds = self.folds
         if thresholds is None:
             thresholds = self._default_thresholds()
@@ -99,8 +102,18 @@ class Family:
         pfa, pd = np.empty((2, folds.columns, grid.size))
         for column in range(folds.columns):
             sample = Ranked(*folds.column(column), folds.weights)
-            pfa[column], pd[column] = sample.pfa(grid), sample.pd(grid)
+            pfa[column] = np.where(sample.supports_threshold(grid), sample.pfa(grid), np.nan)
+            pd[column] = sample.pd(grid)
         return Surface(read_only(grid), read_only(pfa), read_only(pd))
+
+    def thresholds_at(self, pfas: ArrayLike) -> np.ndarray:
+        """Each column's threshold on all the H0 datasets, as (PFAs, columns), or NaN if it has none."""
+        pfas, columns = np.ravel(pfas), []
+        for column in range(self.folds.columns):
+            sample = Ranked(*self.folds.column(column), self.folds.weights)
+            threshold = sample.threshold(sample.rank(pfas))
+            columns.append(np.where(sample.supports(pfas) & np.isfinite(threshold), threshold, np.nan))
+        return np.stack(columns, 1)
 
     def compare(self, other: "Family", pfa: float, *, level: float = 0.95) -> Comparison:
         """This family minus another on the same datasets, each tuned for `pfa`."""
@@ -248,6 +261,7 @@ def _count(
     n0, n1 = sum(sample.n0 for sample in samples), sum(sample.n1 for sample in samples)
     pfa = sum(float(sample.pfa(threshold)) * (sample.n0 / n0) for sample, threshold in pairs)
     hits = sum(round(float(sample.pd(threshold)) * sample.n1) for sample, threshold in pairs)
+    split = (s.pd_at_rank(rank, split_ties=True) * s.n1 for s, rank in zip(samples, ranks, strict=True))
     most = hits + sum(sample.failed_h1 for sample in samples)
     return OperatingPoint(
         pd=hits / n1,
@@ -263,4 +277,5 @@ def _count(
         pd_bounds=(hits / n1, most / n1),
         pfa_bounds=(pfa, min(pfa + sum(sample.failed_mass for sample in samples) / n0, 1.0)),
         level=level,
+        randomised_pd=float(sum(split)) / n1,
     )

@@ -25,6 +25,12 @@ def in_first_fold(datasets: int) -> np.ndarray:
     return (rows % 2 == 0) == ((rows // 2 * 0.6180339887498949) % 1 < 0.5)
 
 
+def fold_rows(datasets: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of each of two folds, for cross-fitting: one tunes what the other scores."""
+    first = in_first_fold(datasets)
+    return np.flatnonzero(first), np.flatnonzero(~first)
+
+
 class Folds:
     """Checked scores, in two folds if there is a column to choose and otherwise in one."""
 
@@ -36,6 +42,7 @@ class Folds:
         h0_failed: ArrayLike | None,
         h1_failed: ArrayLike | None,
     ) -> None:
+        checks.require_distinct(h0, h1)
         self.h0, self.h0_failed = checks.score_matrix(h0, h0_failed, "h0")
         self.h1, self.h1_failed = checks.score_matrix(h1, h1_failed, "h1")
         self.n0, self.n1, self.columns = len(self.h0), len(self.h1), self.h0.shape[1]
@@ -57,8 +64,7 @@ class Folds:
         """Each fold's H0 and H1 rows."""
         if self.count == 1:
             return [(slice(None), slice(None))]
-        h0, h1 = in_first_fold(self.n0), in_first_fold(self.n1)
-        return [(np.flatnonzero(h0 == first), np.flatnonzero(h1 == first)) for first in (1, 0)]
+        return list(zip(fold_rows(self.n0), fold_rows(self.n1), strict=True))
 
     @cached_property
     def _failed_rows(self) -> tuple[np.ndarray, np.ndarray]:

@@ -129,6 +129,11 @@ class Ranked:
         enough = self.weights is None or np.greater_equal(*self.support(pfa))
         return (self.rank(pfa) >= 1) & enough
 
+    def supports_threshold(self, threshold: Values) -> np.ndarray:
+        """Whether weights can support the PFA above a threshold. A plain count always can."""
+        pfa = self.pfa(threshold)
+        return np.ones(pfa.shape, bool) if self.weights is None else self.supports(pfa)
+
     def effective_size(self, pfa: float) -> float:
         """The size of a plain H0 sample that would estimate `pfa` as well: n0 without weights."""
         mass, squares = self._tail(pfa)

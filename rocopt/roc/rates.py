@@ -9,7 +9,7 @@ from rocopt.base.arguments import probability, whole_number
 from rocopt.roc.results import Interval, OperatingPoint
 
 
-def normal_quantile(level: float) -> float:
+def two_sided_z(level: float) -> float:
     """Standard errors on each side of a two-sided interval."""
     return float(-special.ndtri((1 - level) / 2))
 

@@ -1,5 +1,6 @@
 """What the ROC statistics return."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,11 @@ class OperatingPoint:
 
     `pd_interval` is for the column's PD at a true PFA of `target_pfa`, so it includes the noise of
     the threshold. With a `confidence`, it is for the PD of the guaranteed threshold itself.
+
+    Tied scores can keep `pfa` well under its target. `randomised_pd` is then the PD of a test that
+    tosses a coin on those scores, so as to reach it. Without ties it equals `pd`.
+
+    For a threshold that was given and not tuned, `target_pfa` is NaN.
     """
 
     pd: float
@@ -39,13 +45,26 @@ class OperatingPoint:
     level: float = 0.95
     confidence: float | None = None
     detector: Any = None
+    randomised_pd: float = math.nan
+
+    @property
+    def held_back_by_ties(self) -> bool:
+        """Whether ties at the threshold cost more than 0.001 in PD."""
+        return self.randomised_pd > self.pd + 1e-3
+
+    @property
+    def _where(self) -> str:
+        given = math.isnan(self.target_pfa)
+        return "the given threshold" if given else f"PFA {self.target_pfa:g}"
 
     def __str__(self) -> str:
         low, high = self.pd_interval
         text = (
             f"PD {self.pd:.4g} ({100 * self.level:g}% interval {low:.4g} to {high:.4g}) "
-            f"at PFA {self.target_pfa:g} (achieved {self.pfa:.3g}), threshold {self.threshold:.6g}"
+            f"at {self._where} (achieved {self.pfa:.3g}), threshold {self.threshold:.6g}"
         )
+        if self.held_back_by_ties:
+            text += f"; ties keep it under its PFA, at which PD would be {self.randomised_pd:.4g}"
         if self.confidence is not None:
             text += f", guaranteed with probability {self.confidence:g}"
         if self.pd_bounds[1] > self.pd or self.pfa_bounds[1] > self.pfa:
@@ -59,6 +78,8 @@ class OperatingPoint:
         rows = {} if self.detector is None else {"Detector": str(self.detector)}
         rows[f"PD, with its {100 * self.level:g}% interval"] = estimate(self.pd, self.pd_interval)
         rows["PFA achieved"] = f"{self.pfa:.3g}"
+        if self.held_back_by_ties:
+            rows["PD with ties split at random"] = f"{self.randomised_pd:.4g}"
         rows["Threshold on the score"] = f"{self.threshold:.6g}"
         if self.confidence is not None:
             rows["PFA guaranteed with probability"] = f"{self.confidence:g}"
@@ -66,7 +87,7 @@ class OperatingPoint:
             rows["If failed datasets detect"] = (
                 f"PD {self.pd_bounds[1]:.4g}, PFA {self.pfa_bounds[1]:.3g}"
             )
-        return html_table(f"At PFA {self.target_pfa:g}", (), rows.items())
+        return html_table(f"At {self._where}", (), rows.items())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,7 +5,7 @@ from scipy import special
 
 from rocopt.roc.estimates import roc_slope
 from rocopt.roc.folds import Folds, in_first_fold
-from rocopt.roc.rates import normal_quantile
+from rocopt.roc.rates import two_sided_z
 
 GRID_STEP = 0.05  # in logit PFA
 LOWEST_PFA = 1e-30
@@ -76,5 +76,5 @@ class Tuning:
             variance[column] = (
                 squares * (slope / folds.n0) ** 2 + np.count_nonzero(h1 != best1) / folds.n1**2
             )
-        reach = normal_quantile(level) * np.sqrt(variance) + 1 / folds.n1
+        reach = two_sided_z(level) * np.sqrt(variance) + 1 / folds.n1
         return set(np.flatnonzero(merit[best] - merit <= reach).tolist())

@@ -12,7 +12,10 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
+
+#: Dask is optional, so its types cannot be named here.
+Client = Annotated[Any, "a distributed.Client"]
 
 CONNECT_SECONDS = 10
 _TASK_SECONDS = 0.5
@@ -20,7 +23,7 @@ _SAME_EVERYWHERE = "rocopt", "jax", "numpyro"
 _unpacking = threading.Lock()
 
 
-def connect(address: str) -> Any:
+def connect(address: str) -> Client:
     """A client of the Dask scheduler at `address`, to use in a `with` block."""
     if not isinstance(address, str) or not address.strip():
         raise ValueError(f"A scheduler's address is like tcp://10.0.0.1:8786, got {address!r}.")
@@ -34,7 +37,7 @@ def connect(address: str) -> Any:
         ) from None
 
 
-def check_client(executor: Any) -> None:
+def check_client(executor: Client) -> None:
     """Refuse anything but an open, synchronous Dask client."""
     if not isinstance(executor, _distributed().Client) or executor.asynchronous:
         raise TypeError(
@@ -45,7 +48,7 @@ def check_client(executor: Any) -> None:
 
 
 def on_workers(
-    client: Any, work: Callable[[Any], Any], jobs: Iterable[Any]
+    client: Client, work: Callable[[Any], Any], jobs: Iterable[Any]
 ) -> Generator[Any, None, None]:
     """`work(job)` for every job, as each finishes. Dask runs a lost worker's jobs again.
 
@@ -75,7 +78,7 @@ def on_workers(
                 client.unregister_worker_plugin(name)
 
 
-def _stream(client: Any, name: str, jobs: Iterable[Any]) -> Generator[Any, None, None]:
+def _stream(client: Client, name: str, jobs: Iterable[Any]) -> Generator[Any, None, None]:
     """Keep a few tasks submitted for each thread of the cluster, as its workers come and go.
 
     A task costs Dask several milliseconds, so quick jobs go in bundles, which shrink near the end.

@@ -10,17 +10,19 @@ from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 import psutil
 
 from rocopt.compute.devices import in_parallel, padded
-from rocopt.compute.kernels import current_device
+from rocopt.compute.platform import current_device
 from rocopt.runs import cluster, store
 from rocopt.runs.matching import fingerprint_differences, setting_differences
-from rocopt.runs.store import Arrays, IncompleteRun, Rows, Store, row_count, sliced
+from rocopt.runs.store import Arrays, Folder, IncompleteRun, Rows, Store, row_count, sliced
+from rocopt.runs.cluster import Client
+from rocopt.compute.axes import Indices
 
 #: Called with the number of rows finished so far, and their total.
 Progress = Callable[[int, int], None]
@@ -40,18 +42,20 @@ class Task:
     depend on its index alone. With `row_bytes`, results that cannot fit are refused at the start.
     """
 
-    work: Callable[[np.ndarray], Arrays]
+    work: Callable[[Indices], Arrays]
     count: int
     width: int
     row_bytes: int = 0
+    #: "F" suits matrices that are read a column at a time, and "C" those read a row at a time.
+    order: Literal["C", "F"] = "F"
 
 
 def collect(
     tasks: Mapping[str, Task],
     *,
-    out: Any = None,
+    out: Folder | None = None,
     manifest: Mapping[str, Any] | None = None,
-    executor: Any = None,
+    executor: Client | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Arrays]:
     """Every task's rows, as whole arrays. The tasks advance together.
@@ -62,13 +66,14 @@ def collect(
         out: A folder to save each chunk in as it finishes. Chunks found there are not run again.
         manifest: Needed with `out`: plain JSON values that fix the rows, so no counts. A folder
             saved with others is refused. "kind" selects the opener in `loading.KINDS`.
-            "fingerprint", if present, is from `fingerprint.fingerprint`, and may differ by
-            rounding. For input data, use `matching.digest`.
+            "fingerprint", if present, is from `models.identity`, and may differ by rounding.
+            "about", if present, is saved anew by each run and is not compared. For input data,
+            use `matching.digest`.
         executor: A Dask client. The tasks are sent to each worker once, by value.
         progress: Called in this thread, at the start and after each chunk is saved.
     """
     _check_arguments(tasks, executor, progress)
-    rows = {name: Rows(task.count) for name, task in tasks.items()}
+    rows = {name: Rows(task.count, task.order) for name, task in tasks.items()}
     with resumable(out), ExitStack() as stack:
         saved, kept = None, dict[Job, int]()
         if out is not None:
@@ -78,12 +83,14 @@ def collect(
         done, total = sum(kept.values()), sum(task.count for task in tasks.values())
         if saved is not None:
             _check_disk(saved.folder, tasks, jobs)
-            _record_run(saved, tasks, executor, bool(jobs))
+            _record_run(saved, tasks, executor, (manifest or {}).get("about"), bool(jobs))
         report = progress or (lambda done, total: None)
         report(done, total)
-        run = partial(in_parallel, ordered=False)
-        run = run if executor is None else partial(cluster.on_workers, executor)
-        for (name, first), part in stack.enter_context(closing(run(partial(_chunk, tasks), jobs))):
+        if executor is None:
+            chunks = in_parallel(partial(_chunk, tasks), jobs, ordered=False)
+        else:
+            chunks = cluster.on_workers(executor, partial(_chunk, tasks), jobs)
+        for (name, first), part in stack.enter_context(closing(chunks)):
             old, stop = kept.get((name, first), 0), first + row_count(part)
             rows[name].put(first + old, sliced(part, old, stop))
             if saved is not None:
@@ -93,14 +100,14 @@ def collect(
     return {name: whole.arrays for name, whole in rows.items()}
 
 
-def saved_width(out: Any) -> int | None:
+def saved_width(out: Folder | None) -> int | None:
     """The width of the first task saved in `out`, or None if there is none yet."""
     manifest = None if out is None else store.read_manifest(store.folder_path(out))
     return next((task["width"] for task in manifest["tasks"].values()), None) if manifest else None
 
 
 @contextmanager
-def resumable(out: Any) -> Iterator[None]:
+def resumable(out: Folder | None) -> Iterator[None]:
     """Make Ctrl-C say how to resume."""
     try:
         yield
@@ -129,7 +136,7 @@ def _missing(tasks: Mapping[str, Task], kept: Mapping[Job, int]) -> list[Job]:
     return sorted(jobs, key=lambda job: job[1] / tasks[job[0]].count)
 
 
-def _check_arguments(tasks: Mapping[str, Task], executor: Any, progress: Any) -> None:
+def _check_arguments(tasks: Mapping[str, Task], executor: object, progress: object) -> None:
     if progress is not None and not callable(progress):
         raise TypeError(f"progress must be a function (done, total), got {progress!r}.")
     if executor is not None:
@@ -159,6 +166,7 @@ def _opened(
         raise ValueError(f"The names of tasks must match {store.TASK_NAME.pattern}: {list(tasks)}.")
     settings = {**manifest, "rocopt_version": version("rocopt")}
     kind, fingerprint = settings.pop("kind"), settings.pop("fingerprint", None)
+    settings.pop("about", None)
     wanted = store.new_manifest(kind, settings, fingerprint)
     _matching(folder, wanted, tasks)  # a refused run leaves even the lock file alone
     with store.locked(folder):
@@ -176,6 +184,14 @@ def _matching(folder: Path, wanted: dict[str, Any], tasks: Mapping[str, Task]) -
         raise ValueError(
             f"{folder} holds a run of kind {found['kind']!r}, not {wanted['kind']!r}. "
             "Use another folder."
+        )
+    versions = [manifest["settings"]["rocopt_version"] for manifest in (found, wanted)]
+    if versions[0] != versions[1]:
+        raise OtherRun(
+            f"{folder} was saved by rocopt {versions[0]}, and this is {versions[1]}, whose "
+            "arithmetic may differ. It still opens with rocopt.load or `rocopt report`, but it "
+            f"does not resume. Nothing was changed. Finish it with rocopt {versions[0]}, or use "
+            "another folder: a study run there with another seed can be merged with this one."
         )
     differences = setting_differences(found["settings"], wanted["settings"])
     differences += fingerprint_differences(found.get("fingerprint"), wanted["fingerprint"])
@@ -209,7 +225,7 @@ def _restore(saved: Store, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) 
     return kept
 
 
-def _record_run(saved: Store, tasks: Mapping[str, Task], executor: Any, has_work: bool) -> None:
+def _record_run(saved: Store, tasks: Mapping[str, Task], executor: Client | None, about: object, has_work: bool) -> None:
     """Note the sizes asked for and the software used. Rows already saved stay part of the run."""
     manifest, sizes = saved.manifest, {}
     for name, task in tasks.items():
@@ -225,25 +241,9 @@ def _record_run(saved: Store, tasks: Mapping[str, Task], executor: Any, has_work
             "versions": {"python": platform.python_version(), **{p: version(p) for p in packages}},
         }
         manifest["runs"].append(run)
-    if has_work or manifest["tasks"] | sizes != manifest["tasks"]:
-        manifest["tasks"] |= sizes
+    changes = {"tasks": manifest["tasks"] | sizes} | ({} if about is None else {"about": about})
+    if has_work or any(manifest.get(key) != value for key, value in changes.items()):
+        manifest |= changes
         saved.write_manifest()
 
 
-def over_batches(work: Callable[[np.ndarray], Any], count: int, width: int) -> Any:
-    """`work(indices)` on every padded batch of `count` rows, gathered into one host pytree."""
-    out = None
-
-    def store(whole: np.ndarray, part: np.ndarray, rows: slice) -> np.ndarray:
-        if not np.can_cast(part.dtype, whole.dtype):  # a rerun in float64
-            whole = whole.astype(part.dtype)
-        whole[rows] = part[: rows.stop - rows.start]
-        return whole
-
-    spans = [slice(first, min(first + width, count)) for first in range(0, count, width)]
-    jobs = (padded(np.arange(span.start, span.stop), width) for span in spans)
-    for span, result in zip(spans, in_parallel(work, jobs), strict=True):
-        if out is None:
-            out = jax.tree.map(lambda x: np.zeros((count, *x.shape[1:]), x.dtype), result)
-        out = jax.tree.map(lambda whole, part, rows=span: store(whole, part, rows), out, result)
-    return out

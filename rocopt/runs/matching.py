@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+#: "probes" and "programs" by the name of a part, and the "environment": see `models.identity`.
+Fingerprint = Mapping[str, Any]
 
 _LONGEST = 120
 _MOST_PHRASES = 8
@@ -15,7 +19,7 @@ _CONSTANT_TOLERANCE = 1e-9
 _STRAY_PROBES = 1 / 8
 
 
-def digest(*arrays: Any) -> str:
+def digest(*arrays: ArrayLike) -> str:
     """A hash of arrays' shapes, types and bits, to stand for input data in a manifest."""
     state = hashlib.sha256()
     for array in map(np.asarray, arrays):
@@ -38,8 +42,11 @@ def setting_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[
     return phrases[:_MOST_PHRASES]
 
 
-def fingerprint_differences(old: Any, new: Any) -> list[str]:
-    """The first part that differs among those in both fingerprints: later ones follow from it."""
+def fingerprint_differences(old: Fingerprint | None, new: Fingerprint | None) -> list[str]:
+    """The first part that differs among those in both fingerprints: later ones follow from it.
+
+    Values are always compared. Programs are compared only if both were traced by the same software.
+    """
     if old is None or new is None:
         return []
     for part, values in new["probes"].items():
@@ -50,9 +57,9 @@ def fingerprint_differences(old: Any, new: Any) -> list[str]:
             return [part]
     if old["environment"] == new["environment"]:
         for part, program in new["programs"].items():
-            before = old["programs"].get(part, program)
-            gaps = np.subtract(before["constants"], program["constants"])
-            if before["operations"] != program["operations"]:
+            earlier = old["programs"].get(part, program)
+            gaps = np.subtract(earlier["constants"], program["constants"])
+            if earlier["operations"] != program["operations"]:
                 return [f"the code of {part}"]
             if np.abs(gaps).max() > _CONSTANT_TOLERANCE:
                 return [f"the constants of {part}"]

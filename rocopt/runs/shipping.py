@@ -16,7 +16,7 @@ from rocopt.compute.kernels import precise
 _ON_EVERY_WORKER = {"rocopt", "jax", "jaxlib", "numpy", "numpyro", "optax", "scipy", "__main__"}
 
 
-def pack(item: Any) -> bytes:
+def pack(item: object) -> bytes:
     """`item`, with the code that it takes from any module that is not an installed package."""
     registered = cloudpickle.list_registry_pickle_by_value()
     modules = [m for name, m in sys.modules.copy().items() if _is_loose(name, m)]
@@ -41,7 +41,7 @@ def unpack(content: bytes) -> Any:
         return cloudpickle.loads(content)
 
 
-def _is_loose(name: str, module: Any) -> bool:
+def _is_loose(name: str, module: object) -> bool:
     if type(module) is not ModuleType or name.partition(".")[0] in _ON_EVERY_WORKER:
         return False
     if module.__name__ != name or name.partition(".")[0] in sys.stdlib_module_names:

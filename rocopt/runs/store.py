@@ -1,4 +1,4 @@
-"""The folder of a saved run: a JSON manifest, and one file of plain arrays a chunk."""
+"""The folder of a saved run: a JSON manifest, and one file of plain arrays per chunk."""
 
 import io
 import json
@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import filelock
 import numpy as np
@@ -19,15 +19,16 @@ MANIFEST = "manifest.json"
 TASK_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,99}")
 _FIELDS = {"id": str, "kind": str, "settings": dict, "tasks": dict, "runs": list}
 
-#: One array a quantity, with the rows on the first axis.
+#: One array per quantity, with the rows on the first axis.
 Arrays = dict[str, np.ndarray]
+Folder = str | os.PathLike[str]
 
 
 class IncompleteRun(UserWarning):
     """A saved run lacks some rows: it is running, it was stopped, or a chunk is damaged."""
 
 
-def folder_path(folder: Any, argument: str = "out") -> Path:
+def folder_path(folder: object, argument: str = "out") -> Path:
     """`folder` as a path that is, or can become, a folder."""
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
         raise TypeError(f"{argument} must be the path of a folder, got {folder!r}.")
@@ -50,13 +51,20 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         if manifest["format"] <= FORMAT:
             _check(manifest)
             return manifest
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"{path} is damaged, or is not rocopt's ({error!r}). Restore it, or use another folder."
-        ) from None
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise damaged_manifest(folder, error) from None
     raise ValueError(
         f"{folder} is in format {manifest['format']}, and this rocopt reads up to format {FORMAT}. "
         "Upgrade rocopt."
+    )
+
+
+def damaged_manifest(folder: Path, error: Exception) -> ValueError:
+    """The error for a manifest that could not be read, or that lacks what it should hold."""
+    cause = f"it lacks the key {error}" if isinstance(error, KeyError) else repr(error)
+    return ValueError(
+        f"{folder / MANIFEST} is damaged, or is not rocopt's: {cause}. Restore it from a copy, or "
+        "run again in another folder."
     )
 
 
@@ -64,13 +72,19 @@ def _check(manifest: dict[str, Any]) -> None:
     for name, kind in _FIELDS.items():
         if not isinstance(manifest[name], kind):
             raise TypeError(name)
+    if not isinstance(manifest["settings"]["rocopt_version"], str):
+        raise TypeError("rocopt_version")
+    if (fingerprint := manifest.get("fingerprint")) is not None:
+        for name in "environment", "probes", "programs":
+            if not isinstance(fingerprint[name], dict):
+                raise TypeError(name)
     for name, task in manifest["tasks"].items():
         sizes = task["width"] - 1, task["count"]
         if not TASK_NAME.fullmatch(name) or not all(type(n) is int and n >= 0 for n in sizes):
             raise ValueError(name)
 
 
-def new_manifest(kind: str, settings: Mapping[str, Any], fingerprint: Any) -> dict[str, Any]:
+def new_manifest(kind: str, settings: Mapping[str, Any], fingerprint: object) -> dict[str, Any]:
     """The manifest of a folder that no run has used yet, as it will read back from JSON."""
     manifest = {"format": FORMAT, "id": uuid.uuid4().hex, "kind": kind, "tasks": {}, "runs": []}
     manifest |= {"settings": settings, "fingerprint": fingerprint}
@@ -187,16 +201,16 @@ def row_count(arrays: Arrays) -> int:
 
 
 class Rows:
-    """Whole arrays, filled a chunk at a time. Matrices are in Fortran order, for their columns."""
+    """Whole arrays of `count` rows, filled a chunk at a time."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, count: int, order: Literal["C", "F"] = "F") -> None:
+        self.count, self.order = count, order
         self.arrays: Arrays = {}
 
     def put(self, first: int, part: Arrays) -> None:
         if not self.arrays:
             for name, array in part.items():
-                self.arrays[name] = np.empty((self.count, *array.shape[1:]), array.dtype, "F")
+                self.arrays[name] = np.empty((self.count, *array.shape[1:]), array.dtype, self.order)
         layouts = [{k: v.shape[1:] for k, v in arrays.items()} for arrays in (self.arrays, part)]
         if layouts[0] != layouts[1]:
             raise ValueError(f"One chunk holds the arrays {layouts[0]}, and another {layouts[1]}.")

@@ -1,1 +1,1 @@
-"""Many datasets: simulating, scoring, saving and sweeping them."""
+"""Simulated data: designing a study, running it, and the questions that it answers."""

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from rocopt.inference.status import FailedDatasets, Status, explain
-from rocopt.studies.design import Records
+from rocopt.runs.store import Arrays
+from rocopt.detectors import Detector
+from collections.abc import Sequence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,6 +20,8 @@ class Diagnostics:
     A figure is None if the study had no need of the chains or the evidence behind it.
 
     Attributes:
+        failed: Datasets that failed for any detector.
+        failed_by_detector: The same for each detector that has any, by its name.
         rerun: Datasets that needed more than one attempt.
         saturated: Datasets whose PLR at a fixed ζ0 came out as exactly 1. They tie.
         explanation: Which datasets failed, and why.
@@ -25,6 +29,7 @@ class Diagnostics:
 
     datasets: tuple[int, int]
     failed: tuple[int, int]
+    failed_by_detector: dict[str, tuple[int, int]]
     rerun: tuple[int, int]
     saturated: tuple[int, int]
     divergences: int | None
@@ -36,8 +41,11 @@ class Diagnostics:
     explanation: str
 
     @staticmethod
-    def of(h0: Records, h1: Records, plr_keys: list[str]) -> "Diagnostics":
-        def count(test: Callable[[Records], Any]) -> tuple[int, int]:
+    def of(h0: Arrays, h1: Arrays, scorers: Sequence[Detector]) -> "Diagnostics":
+        saturating = [f"scores_{i}" for i, scorer in enumerate(scorers) if scorer.saturates]
+        failures = np.stack([(side["statuses"] != Status.OK).sum(0) for side in (h0, h1)], 1)
+
+        def count(test: Callable[[Arrays], Any]) -> tuple[int, int]:
             return int(np.sum(test(h0))), int(np.sum(test(h1)))
 
         def over(key: str, statistic: Callable[[np.ndarray], Any]) -> float | None:
@@ -51,8 +59,13 @@ class Diagnostics:
         return Diagnostics(
             datasets=(len(h0["status"]), len(h1["status"])),
             failed=count(lambda side: side["status"] != Status.OK),
+            failed_by_detector={
+                scorer.name: (under0, under1)
+                for scorer, (under0, under1) in zip(scorers, failures.tolist(), strict=True)
+                if under0 or under1
+            },
             rerun=count(lambda side: side["attempts"] > 1),
-            saturated=count(lambda side: np.any([side[key] == np.inf for key in plr_keys], 0)),
+            saturated=count(lambda side: np.any([side[key] == np.inf for key in saturating], 0)),
             divergences=None if divergences is None else int(divergences),
             median_ess=over("ess", np.median),
             min_ess=over("ess", np.min),
@@ -69,8 +82,10 @@ class Diagnostics:
 
     @property
     def _failures(self) -> str:
+        counts = [f"{sum(pair):,} for {name}" for name, pair in self.failed_by_detector.items()]
+        detail = f" ({', '.join(counts)})" if counts else ""
         return (
-            f"{sum(self.failed):,} of {sum(self.datasets):,} datasets failed; "
+            f"{sum(self.failed):,} of {sum(self.datasets):,} datasets failed{detail}; "
             f"{sum(self.rerun):,} needed a rerun."
         )
 

@@ -11,8 +11,9 @@ from rocopt.models import BaseModel
 from rocopt.roc import TooFewDatasets, datasets_for_precision
 from rocopt.runs.collect import collect
 from rocopt.studies.setup import describe, make_design
-from rocopt.studies.sizing import Sizing
-from rocopt.studies.study import Study, tasks_of
+from rocopt.studies.setup import Sizing
+from rocopt.models.axes import SignalLike
+from rocopt.studies.study import Study
 
 _PILOT_FALSE_ALARMS = 40
 _PILOT_SIZES = (2000, 100_000)
@@ -24,7 +25,7 @@ class StudyPlan:
     """Estimates from a pilot study.
 
     Attributes:
-        datasets: How many a side the detector with the widest interval needs.
+        datasets: How many per hypothesis the detector with the widest interval needs.
         seconds: The time that they would take on this machine, once compiled.
         memory: The bytes that their scores would take.
         unresolved: Detectors that the pilot could not resolve at the PFA, and so left out.
@@ -39,15 +40,15 @@ class StudyPlan:
 
     def __repr__(self) -> str:
         text = (
-            f"About {self.datasets:,} datasets a side, {self.seconds:,.0f} s and "
-            f"{self.memory / 1e6:,.0f} MB, from a pilot of {self.pilot.datasets[0]:,} a side."
+            f"About {self.datasets:,} datasets per hypothesis, {self.seconds:,.0f} s and "
+            f"{self.memory / 1e6:,.0f} MB, from a pilot of {self.pilot.datasets[0]:,}."
         )
-        return text + f" Unresolved there: {', '.join(self.unresolved)}." * bool(self.unresolved)
+        return f"{text} Unresolved there: {', '.join(self.unresolved)}." if self.unresolved else text
 
 
 def plan_study(
     model: BaseModel,
-    signal: Any = None,
+    signal: SignalLike = None,
     *,
     pfa: float = 0.1,
     half_width: float = 0.01,
@@ -55,7 +56,12 @@ def plan_study(
 ) -> StudyPlan:
     """Size a study so that every 95% interval for PD at `pfa` is within ± `half_width`.
 
-    The other `settings` are those of `run_study` that decide what is computed.
+    Args:
+        model: The test.
+        signal: As for `run_study`.
+        pfa: The PFA at which PD is wanted.
+        half_width: Half the width of the widest interval to allow.
+        **settings: The other arguments of `run_study` that decide what is computed.
     """
     pfa, half_width = probability("pfa", pfa), probability("half_width", half_width)
     count = max(math.ceil(_PILOT_FALSE_ALARMS / pfa), _PILOT_SIZES[0])
@@ -65,16 +71,16 @@ def plan_study(
     design = make_design(model, signal, Sizing(settings.pop("batch_size", None), count), **settings)
     first = design.width * len(workers())
     count = math.ceil(count / first) * first
-    collect(tasks_of(design, (first, first)))  # compile before timing
+    collect(design.tasks((first, first)))  # compile before timing
     began = time.perf_counter()
-    records = collect(tasks_of(design, (count, count)))
+    records = collect(design.tasks((count, count)))
     seconds = time.perf_counter() - began
 
     pilot = Study(describe(design), design.detectors, records["h0"], records["h1"], design)
     needs, unresolved = [], []
-    for detector in design.detectors:
+    for detector in design.scorers:
         try:
-            point = pilot.operating_point(detector, pfa)
+            point = pilot.family(detector).operating_point(pfa)
             needs.append(datasets_for_precision(point, count, half_width))
         except TooFewDatasets:
             unresolved.append(detector.name)

@@ -2,7 +2,8 @@
 
 A false alarm at a PFA of 1e-9 is noise that looks like a signal. So most H0 datasets are drawn
 with a signal, from one of many fixed components, and weighted by p(x|H0) / mixture(x). A share
-comes from H0 itself, which bounds the weights and keeps the high PFAs.
+comes from H0 itself, which bounds the weights and keeps the high PFAs: a defensive mixture
+(Hesterberg, 1995), weighted by the balance heuristic (Veach and Guibas, 1995).
 """
 
 import math
@@ -17,18 +18,20 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from rocopt.compute.kernels import kernel, to_host
-from rocopt.compute.lanes import lanes_last, repeated, where_lanes
-from rocopt.compute.streams import Use, branch, dataset_streams, jax_keys
-from rocopt.inference.target import log_likelihoods, summarise
+from rocopt.compute.lanes import lanes_last, repeated, where_rows
+from rocopt.compute.streams import Origin, Use, branch, dataset_streams, jax_keys
+from rocopt.models.likelihoods import log_likelihoods
+from rocopt.models.likelihoods import summarise
 from rocopt.models import BaseModel
 from rocopt.models.priors import is_circular
-from rocopt.models.simulation import Truth, simulate, true_parameters
+from rocopt.models.simulation import Truths, simulate_batch, true_parameters
+from rocopt.compute.axes import Indices, PerLane, PerRow, Streams
+from rocopt.models.axes import Datasets, LaneParams, Params, RowParams, Summaries
 
 SMALLEST_PFA = 1e-15
 PLAIN_SHARE = 0.25
 _COMPONENTS = 512
 _PILOT = 8192
-_PILOT_STREAM = 3
 _STRENGTH_BINS = 8
 
 
@@ -37,24 +40,24 @@ class Mixture:
     """For each family of models, the H1 parameters of its components, with the components first."""
 
     families: tuple[BaseModel, ...]
-    components: tuple[Any, ...]
+    components: tuple[RowParams, ...]
     min_pfa: float
 
     def mix(
-        self, source: BaseModel, plain: Any, params0: Any, streams: np.ndarray
-    ) -> tuple[Any, np.ndarray]:
+        self, simulator: BaseModel, plain: Datasets, params0: LaneParams, streams: Streams
+    ) -> tuple[Datasets, PerRow]:
         """Replace most of the `plain` H0 datasets by draws from the components, and weight all."""
-        luck, pick = branch(streams, Use.MIXTURE) / 2**32
+        for_family, for_component = branch(streams, Use.MIXTURE) / 2**32
         share = (1 - PLAIN_SHARE) / len(self.families)
         xs, pairs = to_host(plain), list(zip(self.families, self.components, strict=True))
         for number, (family, components) in enumerate(pairs):
-            chosen = jax.tree.map(lambda x: x[(pick * len(x)).astype(int)], components)
+            chosen = jax.tree.map(lambda x: x[(for_component * len(x)).astype(int)], components)
             params = _borrowing(family, lanes_last(chosen), params0)
-            drawn = to_host(simulate(family, params, branch(streams, Use.DATA), h=1))
-            xs = where_lanes(luck // share == number, drawn, xs)
-        log_mixture = np.full(len(luck), math.log(PLAIN_SHARE))
+            drawn = to_host(simulate_batch(family, params, branch(streams, Use.DATA), h=1))
+            xs = where_rows(for_family // share == number, drawn, xs)
+        log_mixture = np.full(len(for_family), math.log(PLAIN_SHARE))
         for family, components in pairs:
-            null = _null_of(family, source, params0, len(luck))
+            null = _null_of(family, simulator, params0, len(for_family))
             ratio = to_host(_log_mean_ratio(family, summarise(family, xs), components, null))
             log_mixture = np.logaddexp(log_mixture, math.log(share) + ratio)
         if np.isnan(log_mixture).any():
@@ -62,14 +65,14 @@ class Mixture:
         return xs, np.exp(-log_mixture)
 
 
-def _borrowing(family: BaseModel, params1: Any, params0: Any) -> Any:
+def _borrowing(family: BaseModel, params1: LaneParams, params0: LaneParams) -> LaneParams:
     """A component's parameters, with the nuisances of the dataset's own H0."""
     return {**params1, **{k: params0[k] for k in family.shared}} if family.shared else params1
 
 
-def _null_of(family: BaseModel, source: BaseModel, params0: Any, width: int) -> Any:
-    """The family's H0 parameters that describe the same data as the source's `params0`."""
-    if family is source:
+def _null_of(family: BaseModel, simulator: BaseModel, params0: LaneParams, width: int) -> LaneParams:
+    """The family's H0 parameters that describe the same data as the simulator's `params0`."""
+    if family is simulator:
         return params0
     space = family.spaces[0]
     free = {name: params0[name] for name in space.names}
@@ -77,11 +80,11 @@ def _null_of(family: BaseModel, source: BaseModel, params0: Any, width: int) -> 
 
 
 @kernel
-def _log_mean_ratio(family: BaseModel, summaries: Any, components: Any, null: Any) -> Array:
+def _log_mean_ratio(family: BaseModel, summaries: Summaries, components: RowParams, null: LaneParams) -> PerLane:
     """log of the components' mean density, over H0's."""
     base = family.log_densities(0, summaries, null)
 
-    def one(component: Any) -> Array:
+    def one(component: Params) -> Array:
         params = repeated(component, len(base))
         return family.log_densities(1, summaries, _borrowing(family, params, null))
 
@@ -91,8 +94,8 @@ def _log_mean_ratio(family: BaseModel, summaries: Any, components: Any, null: An
 
 
 def choose_mixture(
-    source: BaseModel,
-    truths: tuple[Truth, Truth],
+    simulator: BaseModel,
+    truths: Truths,
     families: Sequence[BaseModel],
     min_pfa: float,
     width: int,
@@ -109,7 +112,7 @@ def choose_mixture(
             components.append((family, {name: np.ones((1, *shapes[name])) for name in shapes}))
             continue
         indices = np.arange(-(-_PILOT // width) * width).reshape(-1, width)
-        pilots = [_pilot(source, truths, family, row) for row in indices]
+        pilots = [_pilot(simulator, truths, family, row) for row in indices]
         params, strengths = jax.tree.map(lambda *parts: np.concatenate(parts), *pilots)
         # A normal tail of probability e^−s lies where signals of strength about s are typical.
         bins = np.floor(_STRENGTH_BINS * np.sqrt(np.abs(strengths) / (3 - math.log(min_pfa))))
@@ -128,15 +131,15 @@ def choose_mixture(
 
 
 def _pilot(
-    source: BaseModel, truths: tuple[Truth, Truth], family: BaseModel, indices: np.ndarray
-) -> tuple[Any, np.ndarray]:
+    simulator: BaseModel, truths: Truths, family: BaseModel, indices: Indices
+) -> tuple[RowParams, PerRow]:
     """Candidate components, and the log likelihood ratio of one dataset from each."""
-    streams = dataset_streams(0, _PILOT_STREAM, indices)
-    params0 = true_parameters(source, truths, branch(streams, Use.TRUTH), 0)[0]
+    streams = dataset_streams(0, Origin.TAIL_PILOT, indices)
+    params0 = true_parameters(simulator, truths, branch(streams, Use.TRUTH), 0)[0]
     candidates, allowed = to_host(_candidates(family, branch(streams, Use.MIXTURE)))
     params = _borrowing(family, lanes_last(candidates), params0)
-    summaries = summarise(family, simulate(family, params, branch(streams, Use.DATA), h=1))
-    null = _null_of(family, source, params0, len(indices))
+    summaries = summarise(family, simulate_batch(family, params, branch(streams, Use.DATA), h=1))
+    null = _null_of(family, simulator, params0, len(indices))
     under0, under1 = log_likelihoods(family, summaries, (null, params))
     with np.errstate(invalid="ignore"):
         return candidates, np.where(allowed, under1 - under0, np.nan)

@@ -10,11 +10,13 @@ import numpy as np
 from rocopt.base.arguments import whole_number
 from rocopt.compute.kernels import to_host
 from rocopt.compute.streams import dataset_streams
-from rocopt.inference.analysis import analyse
+from rocopt.inference import Stages, analyse
 from rocopt.inference.status import Status
-from rocopt.inference.target import summarise
+from rocopt.models.likelihoods import summarise
 from rocopt.runs.collect import Task, collect
-from rocopt.studies.design import Design, Records
+from rocopt.studies.design import Design
+from rocopt.runs.store import Arrays
+from rocopt.models.axes import Dataset, Params
 
 _DRAWS = 1000
 
@@ -27,7 +29,7 @@ class Part:
     width: int
     indices: tuple[np.ndarray, np.ndarray]
 
-    def records(self, design: Design) -> list[Records]:
+    def records(self, design: Design) -> list[Arrays]:
         """What `design` makes of these datasets, under H0 and H1."""
         design = replace(design, seed=self.seed, width=self.width)
 
@@ -38,11 +40,12 @@ class Part:
         return list(collect({"h0": task(0), "h1": task(1)}).values())
 
 
-def end_to_end(records: Sequence[Records]) -> Records:
-    """Several parts' rows, end to end."""
+def end_to_end(records: Sequence[Arrays]) -> Arrays:
+    """Several parts' rows, end to end, in the arrays that all of them have."""
     if len(records) == 1:
         return records[0]
-    return {key: np.asfortranarray(np.concatenate([r[key] for r in records])) for key in records[0]}
+    common = [key for key in records[0] if all(key in part for part in records)]
+    return {key: np.asfortranarray(np.concatenate([r[key] for r in records])) for key in common}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,13 +58,13 @@ class Replay:
             come from the mixture instead, and this is None.
         log_lr01: log LR along the chain. A failed dataset keeps its draws, for inspection.
         params: H1's parameters along the chain, as (draws, ...).
-        status: Whether the posterior failed, and why.
+        status: Whether the chain failed, and why.
     """
 
-    data: Any
-    true_params: Any
+    data: Dataset
+    true_params: Params | None
     log_lr01: np.ndarray
-    params: Any
+    params: Params
     ess: float
     rhat: float
     status: Status
@@ -84,9 +87,10 @@ def replay(design: Design, parts: Sequence[Part], h: int, row: int) -> Replay:
     # Bits depend on the batch's width, so the dataset fills a whole one.
     streams = dataset_streams(part.seed, h, np.full(part.width, part.indices[h][row]))
     xs, params, weights = design.draw(h, streams)
-    plan = replace(design.plan, draws=design.plan.draws or _DRAWS, keep_params=True)
-    found = analyse(design.model, summarise(design.model, xs), streams, plan)
+    options = design.stages.options
+    stages = Stages(replace(options, draws=options.draws or _DRAWS), chain=True, keep_params=True)
+    found = analyse(design.model, summarise(design.model, xs), streams, stages)
     data, chain = jax.tree.map(lambda x: x[0].copy(), to_host((xs, found.chain)))
-    true = None if weights else jax.tree.map(lambda x: x[..., 0].copy(), to_host(params[h]))
-    quality = float(chain.ess), float(chain.rhat), Status(found.status[0])
+    true = jax.tree.map(lambda x: x[..., 0].copy(), to_host(params[h])) if weights is None else None
+    quality = float(chain.ess), float(chain.rhat), Status(found.status()[0])
     return Replay(data, true, chain.log_lr01, chain.params, *quality)

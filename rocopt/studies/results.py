@@ -14,11 +14,11 @@ class DetectorSurface:
     """PFA and PD over a detector's two parameters, on all the datasets.
 
     Attributes:
-        members: One detector a row, such as the PLR at one p0.
+        members: One detector per row, such as the PLR at one p0.
         parameter: Each row's p0 or b. It is NaN for a detector that has neither.
-        thresholds: One score a column.
+        thresholds: One score per column.
         log_zeta: The same thresholds as log ζ0 or log ζ, on the paper's scale: (rows, columns).
-        pfa: The PFA at each (row, column).
+        pfa: The PFA at each (row, column). It is NaN where importance weights cannot support it.
         pd: The PD there. Its largest values are too good: `operating_point` holds data out.
     """
 

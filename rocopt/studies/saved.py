@@ -1,21 +1,30 @@
-"""Studies to manifests and back, and several studies into one."""
+"""Studies to manifests, and back."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rocopt.detectors import Clairvoyant, Detector, Statistic
+import numpy as np
+
+from rocopt.detectors import Detector, Statistic
+from rocopt.detectors.base import Settings
+from rocopt.inference import Engine, Status
+from rocopt.inference.status import failing, first_failure
+from rocopt.models import BaseModel
+from rocopt.models.axes import ParamsLike, SignalLike
+from rocopt.models.examples import Examples
+from rocopt.models.identity import Identity
 from rocopt.runs.matching import fingerprint_differences, setting_differences
+from rocopt.runs.reading import Saved
+from rocopt.runs.store import Arrays
 from rocopt.studies.design import Design
 from rocopt.studies.fingerprint import fingerprint
-from rocopt.studies.loading import Saved, load
-from rocopt.studies.replay import Part, end_to_end
-from rocopt.studies.setup import describe, make_design
-from rocopt.studies.sizing import Sizing
+from rocopt.studies.replay import Part
+from rocopt.studies.setup import Sizing, describe, make_design
 from rocopt.studies.study import Study
 
-_FREE_IN_A_MERGE = {"seed", "batch_size"}
+#: A score that needs nothing of any model, for a design whose detectors are still to come.
+_NO_DETECTOR = Statistic(lambda x: 0.0)
 
 
 def manifest_of(design: Design) -> dict[str, Any]:
@@ -24,138 +33,132 @@ def manifest_of(design: Design) -> dict[str, Any]:
         "kind": "study",
         **describe(design),
         "precision": design.model.precision,
-        "detectors": [detector.settings() for detector in design.detectors],
-        "columns": [[member.settings() for member in d.members()] for d in design.detectors],
+        **score_layout(design.scorers, [scorer.members() for scorer in design.scorers]),
         "fingerprint": fingerprint(design),
+        "about": about(design.detectors, design.probes.identity, design),
     }
 
 
-def open_study(saved: Saved, model: Any = None, **arguments: Any) -> Study:
-    """The study in a folder. See `rocopt.load`."""
+def score_layout(
+    scorers: Iterable[Detector], members: Iterable[Sequence[Detector]]
+) -> dict[str, Any]:
+    """The detector behind each array of scores, and behind each of its columns."""
+    return {
+        "detectors": [scorer.settings() for scorer in scorers],
+        "columns": [[member.settings() for member in columns] for columns in members],
+    }
+
+
+def about(
+    detectors: Iterable[Detector], identity: Identity | None, design: Design | None
+) -> dict[str, Any]:
+    """What a saved study needs beside its scores. A run may change it and still resume."""
+    content: dict[str, Any] = {"detectors": [detector.as_json() for detector in detectors]}
+    if identity is not None:
+        content |= {"model": identity.as_json(), "examples": identity.examples.as_json()}
+    if design is not None:
+        options = design.stages.options
+        content["options"] = {"draws": options.draws, "evaluations": options.evaluations}
+    return content
+
+
+def open_study(saved: Saved, parts: Sequence[Part] = ()) -> Study:
+    """The study in a folder, without its model. Its rows come from one seed, or else `parts`."""
     if not (saved.rows.get("h0") and saved.rows.get("h1")):
-        raise ValueError(f"{saved.folder} does not yet hold datasets under both H0 and H1.")
-    settings = dict(saved.settings)
-    detectors = tuple(map(_detector, settings.pop("detectors")))
-    columns = [tuple(map(_detector, members)) for members in settings.pop("columns")]
+        raise NothingToOpen(f"{saved.folder} does not yet hold datasets under both H0 and H1.")
+    settings, known = dict(saved.settings), saved.about or {}
+    scorers = [{"detector": found} for found in settings.pop("detectors")]
+    columns = settings.pop("columns")
     del settings["precision"], settings["rocopt_version"]
+    examples = Examples.from_json(known["examples"]) if "examples" in known else None
+    detectors = tuple(_detector(found, examples) for found in known.get("detectors", scorers))
+    distinct = list(dict.fromkeys(detector.scorer for detector in detectors))
+    members = (tuple(_detector({"detector": one}, None) for one in found) for found in columns)
     indices = saved.indices["h0"], saved.indices["h1"]
-    study = Study(
+    return Study(
         settings,
         detectors,
-        saved.rows["h0"],
-        saved.rows["h1"],
-        grids=dict(zip(detectors, columns, strict=True)),
-        parts=(Part(settings["seed"], settings["batch_size"], indices),),
-        fingerprint=saved.fingerprint,
+        _with_statuses(saved.rows["h0"], distinct),
+        _with_statuses(saved.rows["h1"], distinct),
         planned=(saved.planned["h0"], saved.planned["h1"]),
+        grids=dict(zip(distinct, members, strict=True)),
+        parts=tuple(parts) or (Part(settings["seed"], settings["batch_size"], indices),),
+        fingerprint=saved.fingerprint,
+        identity=None if examples is None else Identity.from_json(known["model"], examples),
     )
-    if model is None and not arguments:
-        return study
-    return replace(study, design=_design(study, model, **arguments))
 
 
-def _detector(settings: dict[str, Any]) -> Detector:
-    """A kind that this rocopt lacks keeps its scores, as a statistic named by its settings."""
+class NothingToOpen(ValueError):
+    """A folder is sound, but has no results yet."""
+
+
+def _detector(content: dict[str, Any], examples: Examples | None) -> Detector:
+    """A kind that is not known here keeps its scores, as a statistic of the same name."""
+    settings: Settings = content["detector"]
     if settings["kind"] in Detector.kinds:
-        return Detector.from_settings(settings)
+        return Detector.from_json(content, examples)
     values = ", ".join(f"{k}={v}" for k, v in settings.items() if k != "kind" and v is not None)
-    label = f"{settings['kind']}({values})"
-    return Detector.from_settings(
-        Statistic(label[:200]).settings() | {"label": label, "supplied": False}
-    )
+    stand_in = Statistic.stored(content.get("name", f"{settings['kind']}({values})"))
+    threshold = settings.get("above")
+    return stand_in if threshold is None else stand_in.at(float(threshold))
 
 
-def _design(
+def _with_statuses(rows: Arrays, scorers: Sequence[Detector]) -> Arrays:
+    """Up to rocopt 0.2, a dataset had one status. Each detector's own is worked out from it."""
+    if "statuses" in rows:
+        return rows
+    of_posterior = np.where(rows["status"] == Status.NAN_SCORE, Status.OK, rows["status"])
+    statuses = []
+    for i, scorer in enumerate(scorers):
+        undefined = failing(np.isnan(rows[f"scores_{i}"]).any(1), Status.NAN_SCORE)
+        statuses.append(undefined if scorer.from_data_alone else first_failure(of_posterior, undefined))
+    return rows | {"statuses": np.stack(statuses, 1)}
+
+
+def with_model(
     study: Study,
-    model: Any,
-    signal: Any = None,
-    null_signal: Any = None,
-    truth: Any = None,
-    family: Any = None,
-) -> Design:
-    """The design that made `study`, if these arguments rebuild it."""
+    options: Mapping[str, Any],
+    model: BaseModel,
+    signal: SignalLike = None,
+    null_signal: SignalLike = None,
+    truth: BaseModel | None = None,
+    family: BaseModel | None = None,
+    engine: Engine | None = None,
+) -> Study:
+    """The study with the design that made it, if these arguments rebuild that."""
     settings = study.settings
-    known = [d for d in study.detectors if not isinstance(d, Statistic) or d.supplied]
     design = make_design(
         model,
         _values(settings["signal"]) if signal is None else signal,
         Sizing(settings["batch_size"]),
         null_signal=_values(settings["null_signal"]) if null_signal is None else null_signal,
         truth=truth,
-        detectors=known or [Clairvoyant()],
-        evaluations=settings["evaluations"] or None,
+        detectors=_NO_DETECTOR,
+        draws=options.get("draws", settings["draws"] or 1000),
+        evaluations=options.get("evaluations", settings["evaluations"] or None),
+        sampler=settings["sampler"],
+        engine=engine,
+        seed=study.origins[0].seed,
+        min_pfa=settings["min_pfa"],
         family=family,
-        **{key: settings[key] for key in ("draws", "sampler", "seed", "min_pfa")},
-    )
-    truths = [{k: s[k] for k in ("signal", "null_signal")} for s in (settings, describe(design))]
-    differences = setting_differences(*truths)
-    if differences := differences or fingerprint_differences(
-        study.fingerprint, fingerprint(design)
-    ):
+    ).scoring([])
+    compared = "signal", "null_signal", "engine"
+    old, new = ({key: s.get(key) for key in compared} for s in (settings, describe(design)))
+    differences = setting_differences(old, new)
+    differences = differences or fingerprint_differences(study.fingerprint, fingerprint(design))
+    if differences:
         raise ValueError(
             f"This is not the model of the saved study. It differs in: {'; '.join(differences)}. "
-            "Give load the run's model=, truth= and family=, and any signal= or null_signal= that "
-            "held a distribution."
+            "Give load the run's model=, truth=, family= and engine=, and any signal= or "
+            "null_signal= that held a distribution."
         )
-    return design
+    # Ties are kept in all of a study's scores, or in none.
+    untied = any(s.from_likelihood_alone for s in study.scorers) and "likelihood_key" not in study.h0
+    return replace(study, design=replace(design, may_tie=False) if untied else design)
 
 
-def _values(described: Any) -> Any:
+def _values(described: ParamsLike) -> ParamsLike:
     """The fixed values in a truth's description, where a word stands for a distribution."""
     if isinstance(described, Mapping):
         return {name: v for name, v in described.items() if not isinstance(v, str)} or None
     return None if isinstance(described, str) else described
-
-
-def merge(studies: Iterable[Study | str | os.PathLike[str]]) -> Study:
-    """One study from several that differ only in their seeds and sizes.
-
-    Args:
-        studies: Studies, or their folders. Their rows follow one another in this order.
-    """
-    if isinstance(studies, str | os.PathLike | Study):
-        raise TypeError("merge takes a list of studies or folders, as in merge([first, second]).")
-    opened = [load(s) if isinstance(s, str | os.PathLike) else s for s in studies]
-    if not opened or not all(isinstance(study, Study) for study in opened):
-        raise TypeError(f"merge takes a list of studies or their folders, got {opened!r}.")
-    parts = tuple(part for study in opened for part in study.origins)
-    seeds = [part.seed for part in parts]
-    if repeated := {seed for seed in seeds if seeds.count(seed) > 1}:
-        raise ValueError(
-            f"Two studies have seed {min(repeated)}, so merging would count datasets twice. "
-            "Run each with a seed of its own."
-        )
-    first, prints = opened[0], [_fingerprint(study) for study in opened]
-    for number, study in enumerate(opened[1:], 1):
-        differences = setting_differences(_identity(first), _identity(study))
-        if differences := differences + fingerprint_differences(prints[0], prints[number]):
-            raise ValueError(
-                f"Study {number + 1} differs from the first in: {'; '.join(differences)}. "
-                "Only the seeds and the sizes may differ in a merge."
-            )
-    planned = [study.planned or study.datasets for study in opened]
-    return replace(
-        first,
-        settings={**first.settings, "seed": seeds if len(seeds) > 1 else seeds[0]},
-        h0=end_to_end([study.h0 for study in opened]),
-        h1=end_to_end([study.h1 for study in opened]),
-        design=next((study.design for study in opened if study.design is not None), None),
-        parts=parts,
-        fingerprint=prints[0],
-        planned=(sum(n[0] for n in planned), sum(n[1] for n in planned)),
-    )
-
-
-def _fingerprint(study: Study) -> Any:
-    if study.fingerprint is None and study.design is None:
-        raise ValueError("A study with neither a model nor a folder cannot be merged.")
-    return study.fingerprint or fingerprint(study.design)  # type: ignore[arg-type]
-
-
-def _identity(study: Study) -> dict[str, Any]:
-    return {
-        **{key: value for key, value in study.settings.items() if key not in _FREE_IN_A_MERGE},
-        "detectors": [detector.settings() for detector in study.detectors],
-        "columns": [[member.settings() for member in study.members(d)] for d in study.detectors],
-        "arrays": sorted({*study.h0, *study.h1}),
-    }

@@ -1,25 +1,64 @@
 """From a user's arguments to a checked `Design`, before any work is done."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rocopt.base.arguments import real_number, seed_number, whole_number
-from rocopt.detectors.base import plan_for
-from rocopt.inference.options import offered_plan
+from rocopt.detectors import FBF, GLRT, GLRT2, PLR, BayesFactor, Clairvoyant, Detector, Statistic
+from rocopt.detectors.base import check_detector
+from rocopt.detectors.identities import identified
+from rocopt.detectors.needs import stages_for
+from rocopt.inference import Engine, Options, Stages
+from rocopt.inference.widths import TINY_STUDY, batch_width
 from rocopt.models import BaseModel
+from rocopt.models.axes import DatasetShapes, SignalLike
 from rocopt.models.base import check_model, label_of
+from rocopt.models.pinning import pinned
 from rocopt.models.simulation import dataset_shapes, truths_of
-from rocopt.studies.design import Design, checked_detectors
+from rocopt.runs.cluster import Client, on_workers
+from rocopt.runs.collect import saved_width
+from rocopt.runs.store import Folder
+from rocopt.studies.design import Design
+from rocopt.studies.probes import Probes
 from rocopt.studies.rare_events import SMALLEST_PFA, choose_mixture
-from rocopt.studies.sizing import Sizing
+from rocopt.studies.ties import may_tie
 
 MAX_DATASETS = 100_000_000
+#: Each of a user's functions is compiled on its own, and must stay in the cache of kernels.
+MAX_DETECTORS = 256
+
+#: One count for both hypotheses, or the pair (H0, H1).
+Counts = int | tuple[int, int]
 
 
-def dataset_counts(datasets: Any) -> tuple[int, int]:
+@dataclass(frozen=True)
+class Sizing:
+    """The arguments of `run_study` that bear on its width. `datasets` is the larger count."""
+
+    batch_size: int | None = None
+    datasets: int | None = None
+    out: Folder | None = None
+    executor: Client | None = None
+
+    def width(self, model: BaseModel, x: DatasetShapes, options: Options | None) -> int:
+        """The width asked for, or saved in `out`, or else one that suits datasets like `x`."""
+        given = saved_width(self.out) if self.batch_size is None else self.batch_size
+        datasets = self.datasets
+        if self.out is not None and datasets is not None:  # a saved study may yet be extended
+            datasets = max(datasets, TINY_STUDY + 1)
+        choose = partial(batch_width, model, x, options, given, sharing="stable")
+        if self.executor is None:
+            return choose(datasets)
+        # The devices of a cluster's workers may be nothing like this machine's.
+        (width,) = on_workers(self.executor, choose, [datasets])
+        return width
+
+
+def dataset_counts(datasets: object) -> tuple[int, int]:
     """The number of datasets under H0 and under H1."""
     pair = tuple(datasets) if isinstance(datasets, Sequence | np.ndarray) else (datasets, datasets)
     if len(pair) != 2:
@@ -28,51 +67,94 @@ def dataset_counts(datasets: Any) -> tuple[int, int]:
     return first, second
 
 
+def default_detectors(model: BaseModel) -> tuple[Detector, ...]:
+    """Every built-in detector that the model supports."""
+    own = [GLRT2() if name == "GLRT2" else Statistic(name) for name in model.statistics]
+    if model.tested_hyperparameters:
+        return BayesFactor(), *own
+    bayes = [] if model.improper else [BayesFactor()]
+    return Clairvoyant(), *bayes, PLR(zeta0=1.0), PLR(), FBF(b=0.5), FBF(), GLRT(), *own
+
+
 def make_design(
     model: BaseModel,
-    signal: Any,
+    signal: SignalLike,
     sizing: Sizing,
     *,
-    null_signal: Any = None,
+    null_signal: SignalLike = None,
     truth: BaseModel | None = None,
-    detectors: Any = None,
+    detectors: Detector | Sequence[Detector] | None = None,
     draws: int = 1000,
     sampler: str = "auto",
     evaluations: int | None = None,
+    engine: Engine | None = None,
     seed: int = 0,
     min_pfa: float | None = None,
     family: BaseModel | None = None,
 ) -> Design:
     """The other arguments are those of `run_study`."""
-    model, seed = check_model(model), seed_number(seed)
-    source = model if truth is None else check_model(truth, "truth")
-    detectors = checked_detectors(model, detectors)
-    plan = plan_for(model, detectors, offered_plan(model, draws, sampler, evaluations))
+    given = check_model(model) if truth is None else check_model(truth, "truth")
+    seed, listed = seed_number(seed), None if detectors is None else _checked_list(detectors)
     if min_pfa is not None:
         min_pfa = real_number("min_pfa", min_pfa, SMALLEST_PFA, 0.1)
     elif family is not None:
         raise ValueError("family= is only used to reach a low PFA, so give min_pfa= with it.")
-    truths = truths_of(source, null_signal, signal)
-    width = sizing.width(model, dataset_shapes(source, truths), plan)
-    design = Design(model, source, truths, detectors, plan, seed, width)
+
+    simulator = pinned(given)
+    x = dataset_shapes(simulator)
+    model = simulator if given is model else pinned(check_model(model), x)
+    truths = truths_of(simulator, null_signal, signal)
+    options = Options.of(model, draws, sampler, evaluations, engine)
+    listed = listed or default_detectors(model)
+    infers = stages_for(model, [d.scorer.needs(model) for d in listed], options).names
+    width = sizing.width(model, x, options if infers else None)
+
+    probes = Probes(model, simulator, truths, width)
+    if model.runs_user_code or simulator.runs_user_code:
+        probes.identity  # noqa: B018  # it is taken now, before the user's variables can change
+    design = Design(model, simulator, truths, Stages(options), seed, width, probes)
+    design = replace(design, may_tie=may_tie(probes)).scoring([_identified(d, probes) for d in listed])
     if min_pfa is None:
         return design
-    families = source.sampling_families() if family is None else [check_model(family, "family")]
-    return replace(design, mixture=choose_mixture(source, truths, families, min_pfa, width))
+    families = simulator.tail_proposals()
+    if family is not None:
+        families = (simulator if family is given else pinned(check_model(family, "family")),)
+    return replace(design, mixture=choose_mixture(simulator, truths, families, min_pfa, width))
+
+
+def _checked_list(detectors: object) -> Sequence[Detector]:
+    listed = [detectors] if isinstance(detectors, Detector) else detectors
+    if not isinstance(listed, Sequence) or not listed:
+        raise TypeError(f"detectors must be a list such as [rocopt.PLR()], got {detectors!r}.")
+    if len(listed) > MAX_DETECTORS:
+        raise ValueError(
+            f"There are {len(listed):,} detectors; the limit is {MAX_DETECTORS}. Leave a threshold, "
+            "p0 or b open for the study to tune, or run several studies with one seed."
+        )
+    return list(map(check_detector, listed))
+
+
+def _identified(detector: Detector, probes: Probes) -> Detector:
+    if detector.scorer.user_code(probes.model) is None:
+        return detector
+    return identified(detector, probes.model, probes.examples, probes.width)
 
 
 def describe(design: Design) -> dict[str, Any]:
     """A study's settings as plain values, for reports."""
-    truths = [t.describe(s) for t, s in zip(design.truths, design.source.spaces, strict=True)]
+    model, simulator, stages = design.model, design.simulator, design.stages
+    truths = [t.describe(s) for t, s in zip(design.truths, simulator.spaces, strict=True)]
+    options, samples = stages.options, stages.powers or (stages.maximum and not model.guided)
     return {
-        "model": label_of(design.model),
-        "truth": None if design.source is design.model else label_of(design.source),
+        "model": label_of(model),
+        "truth": None if simulator is model else label_of(simulator),
         "null_signal": truths[0],
         "signal": truths[1],
-        "draws": design.plan.draws,
-        "sampler": design.plan.sampler,
-        "evaluations": design.plan.evaluations,
+        "draws": stages.draws,
+        "sampler": options.sampler,
+        "evaluations": options.evaluations if samples else 0,
         "seed": design.seed,
         "min_pfa": None if design.mixture is None else design.mixture.min_pfa,
         "batch_size": design.width,
+        **({} if options.engine is None else {"engine": repr(options.engine)}),
     }

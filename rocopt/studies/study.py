@@ -2,26 +2,30 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rocopt.base.arguments import evidence_bounds, positive, probability
 from rocopt.base.display import estimate, html_table
-from rocopt.detectors import PLR, BayesFactor, Detector
-from rocopt.detectors.base import Calibration, check_detector, plan_for
-from rocopt.inference.options import offered_plan
-from rocopt.inference.status import Status
-from rocopt.roc import Comparison, Family, OperatingPoint, Roc, TooFewDatasets, rate_interval
-from rocopt.runs.collect import Task
-from rocopt.studies.design import Design, Records, same_score
+from rocopt.compute.axes import Mask, PerRow
+from rocopt.detectors import BayesFactor, Detector
+from rocopt.detectors.base import check_detector
+from rocopt.models.identity import Identity
+from rocopt.roc import Comparison, Family, OperatingPoint, Roc, TooFewDatasets
+from rocopt.roc.weights import require_support, weighted_rate
+from rocopt.runs.matching import Fingerprint
+from rocopt.runs.store import Arrays
+from rocopt.studies.design import Design
 from rocopt.studies.diagnostics import Diagnostics
-from rocopt.studies.replay import Part, Replay, end_to_end, replay
+from rocopt.studies.replay import Part, Replay, replay
 from rocopt.studies.results import DetectorSurface, EvidenceRates, EvidenceShares, Rate, Rates
-
-_CALIBRATION_POINTS = 2000
+from rocopt.studies.scorebook import Scorebook
+from rocopt.studies.stored import Stored
+from rocopt.studies.tuning import with_tuned_detector
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,26 +37,24 @@ class Study:
 
     Attributes:
         settings: How the study was run, as plain values.
-        detectors: The detectors whose scores are stored.
-        h0: One array a quantity, with a row a dataset: "status", "attempts", "ess", "rhat",
-            "divergences", "evidence_error", and "weight" in a study with `min_pfa`.
+        detectors: Those that it was run with, each with any threshold that was given.
+        h0: One array per quantity, with a row per dataset: see the saved format in the manual.
         h1: The same under H1.
-        grids: The members behind the columns of saved scores, as their release chose them.
-        parts: The seeds and indices of the rows, in a study that was loaded or merged.
         planned: The datasets that a saved study will have when it is finished.
     """
 
     settings: Mapping[str, Any]
     detectors: tuple[Detector, ...]
-    h0: Records
-    h1: Records
+    h0: Arrays
+    h1: Arrays
     design: Design | None = None
+    planned: tuple[int, int] | None = None
+    # A study that was loaded or merged also has: the members behind the columns of its scores, the
+    # seeds and indices of its rows, and the identities of the whole and of its model.
     grids: Mapping[Detector, tuple[Detector, ...]] = field(default_factory=dict)
     parts: tuple[Part, ...] = ()
-    fingerprint: Any = None
-    planned: tuple[int, int] | None = None
-    _families: list[tuple[Detector, Family]] = field(default_factory=list, init=False)
-    _extras: list["Study"] = field(default_factory=list, init=False)
+    fingerprint: Fingerprint | None = None
+    identity: Identity | None = None
 
     def __post_init__(self) -> None:
         for array in (*self.h0.values(), *self.h1.values()):
@@ -63,9 +65,13 @@ class Study:
         """The number of datasets under H0 and under H1."""
         return len(self.h0["status"]), len(self.h1["status"])
 
+    @cached_property
+    def scorers(self) -> tuple[Detector, ...]:
+        """The distinct scores of `detectors`, without thresholds, in the order they are stored."""
+        return tuple(dict.fromkeys(detector.scorer for detector in self.detectors))
+
     @property
     def origins(self) -> tuple[Part, ...]:
-        """The seeds and indices of the rows."""
         if self.parts or self.design is None:
             return self.parts
         h0, h1 = map(np.arange, self.datasets)
@@ -74,30 +80,37 @@ class Study:
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """Failures, effective sizes, R-hat and the evidence's error, over all datasets."""
-        fixed = [isinstance(d, PLR) and d.log_zeta0 is not None for d in self.detectors]
-        return Diagnostics.of(self.h0, self.h1, [f"scores_{i}" for i in np.flatnonzero(fixed)])
+        return Diagnostics.of(self.h0, self.h1, self.scorers)
+
+    @cached_property
+    def _book(self) -> Scorebook:
+        stored = Stored(self.scorers, (self.h0, self.h1), self.settings["draws"], self.grids)
+        return Scorebook(stored, self.design, self.origins, self.identity and self.identity.examples)
 
     def members(self, detector: Detector) -> tuple[Detector, ...]:
         """The detector behind each column of `scores(detector)`."""
-        scorer = check_detector(detector).scorer
-        members = scorer.members()
-        return self.grids.get(scorer, members) if len(members) > 1 else members
+        return self._book.members(detector)
+
+    def family(self, detector: Detector) -> Family:
+        """The detector's score matrices, for the statistics of `rocopt.roc`."""
+        return self._book.scores(detector).family
 
     def replay(self, hypothesis: int, index: int) -> Replay:
         """Dataset `index` under H0 or H1, simulated again, with its whole chain."""
         if self.design is None:
             raise ValueError("A replay needs the model: use rocopt.load(folder, model=model).")
+        self.design.require_unchanged()
         return replay(self.design, self.origins, hypothesis, index)
 
     def scores(self, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
-        """The scores under H0 and H1: vectors, or for `PLR()` and `FBF()` a column a member.
+        """The scores under H0 and H1: vectors, or for `PLR()` and `FBF()` a column per member.
 
-        A failed dataset's score is NaN.
+        The score is NaN where the dataset failed for this detector.
         """
-        *matrices, failed = self._columns(detector)
+        found = self._book.scores(detector)
         h0, h1 = (
-            np.where(bad[:, None], np.nan, scores) if bad.any() else scores
-            for scores, bad in zip(matrices, failed, strict=True)
+            np.where(failed[:, None], np.nan, matrix) if failed.any() else matrix
+            for matrix, failed in zip(found.matrices, found.failed, strict=True)
         )
         return (h0[:, 0], h1[:, 0]) if h0.shape[1] == 1 else (h0, h1)
 
@@ -111,40 +124,42 @@ class Study:
     ) -> OperatingPoint:
         """The detector tuned for `pfa`, and its PD on datasets that did not tune it.
 
-        Its true PFA is at most `pfa` on average, or with probability `confidence`. A threshold
-        that `detector` already has is replaced: `rates` measures a detector as it stands.
-        """
-        family = self.family(detector)
-        point = family.operating_point(pfa, confidence=confidence, level=level)
-        members = self.members(detector)
-        scorer = members[point.column] if len(members) > 1 else detector.scorer
-        null = self._columns(detector)[0][family.calibration_rows, point.column].astype(float)
-        null = np.unique(null[~np.isnan(null)])[::-1]
-        # Every one of the largest scores is kept, since they decide the small p-values.
-        ranks = np.geomspace(1, max(len(null), 1), _CALIBRATION_POINTS).round().astype(int) - 1
-        grid = np.unique(np.append(null[ranks[ranks < len(null)]], point.threshold))
-        tails = family.p_value(np.nextafter(np.append(-np.inf, grid), np.inf), point.column)
-        calibration = Calibration(
-            scorer,
-            point.threshold,
-            point.target_pfa,
-            grid,
-            np.asarray(tails),
-            self.settings["draws"],
-            self.settings["model"],
-        )
-        return replace(point, detector=scorer.calibrated(calibration))
+        A threshold that `detector` already has is replaced: `rates` measures one as it stands.
 
-    def roc(self, detector: Detector, pfas: Any = None, *, level: float = 0.95) -> Roc:
-        """Held-out PD against PFA, with a pointwise band."""
+        Args:
+            detector: Its open parameters are chosen, and so is its threshold.
+            pfa: The most that its true PFA may be, on average over studies.
+            confidence: The probability with which it must be at most that, in place of on average.
+            level: Of the interval for PD.
+        """
+        found = self._book.scores(detector)
+        point = found.family.operating_point(pfa, confidence=confidence, level=level)
+        members = self.members(detector)
+        member = members[point.column] if len(members) > 1 else found.scorer
+        identity = self.identity or (self.design and self.design.probes.identity)
+        return with_tuned_detector(point, member, found, self.settings["model"], identity)
+
+    def point_of(self, detector: Detector, pfa: float, *, level: float = 0.95) -> OperatingPoint:
+        """A detector at its own threshold if it has one, and otherwise tuned for `pfa`."""
+        if (threshold := check_detector(detector).threshold) is None:
+            return self.operating_point(detector, pfa, level=level)
+        rates = self.rates(detector, level=level)
+        lost = [float(np.isnan(scores).mean()) for scores in self.scores(detector)]
+        pfa, pd = rates.pfa.value, rates.pd.value
+        bounds = (pd, pd + lost[1]), (pfa, pfa + lost[0])
+        return OperatingPoint(
+            pd, rates.pd.interval, math.nan, pfa, threshold, 0, (0,), *bounds, level, None, detector
+        )
+
+    def roc(self, detector: Detector, pfas: ArrayLike | None = None, *, level: float = 0.95) -> Roc:
+        """Held-out PD against PFA, with a pointwise band, by default at every PFA it resolves."""
         return self.family(detector).roc(pfas, level=level)
 
-    def surface(self, detector: Detector, thresholds: Any = None) -> DetectorSurface:
-        """PFA and PD over (ζ0, p0) for `PLR()`, or over (b, ζ) for `FBF()`."""
+    def surface(self, detector: Detector, thresholds: ArrayLike | None = None) -> DetectorSurface:
+        """PFA and PD over (ζ0, p0) for `PLR()`, or over (b, ζ) for `FBF()`, at some `thresholds`."""
         rates, members = self.family(detector).surface(thresholds), self.members(detector)
-        parameter = [getattr(m, "p0", getattr(m, "b", None)) for m in members]
-        unit = [getattr(m.at(1.0), "log_zeta", -1.0) for m in members]
-        log_zeta = np.outer(unit, rates.thresholds)
+        parameter = [member.axis and getattr(member, member.axis) for member in members]
+        log_zeta = np.outer([member.log_zeta_per_score for member in members], rates.thresholds)
         return DetectorSurface(
             members, np.array(parameter, float), rates.thresholds, log_zeta, rates.pfa, rates.pd
         )
@@ -160,72 +175,35 @@ class Study:
         threshold = check_detector(detector).threshold
         if threshold is None:
             raise ValueError(f"{detector!r} has no threshold. Give one, or use operating_point.")
-        return Rates(*self._shares(detector, lambda score: score > threshold, level))
+        scores = self.scores(detector)
+        require_support(scores[0], self.h0.get("weight"), threshold)
+        return Rates(*self._shares(scores, lambda score: score > threshold, level))
 
     def evidence_rates(
         self, low: float = 0.1, high: float | None = None, *, level: float = 0.95
     ) -> EvidenceRates:
         """How often BF01 falls below `low`, above `high` (by default 1/`low`), or between."""
         low, high = evidence_bounds(low, 1 / positive("low", low) if high is None else high)
-        upper, lower = -math.log(low), -math.log(high)
-        tests = lambda s: s < lower, lambda s: (s >= lower) & (s <= upper), lambda s: s > upper
-        h0, h1 = zip(*(self._shares(BayesFactor(), test, level) for test in tests), strict=True)
-        return EvidenceRates(low, high, EvidenceShares(*h0), EvidenceShares(*h1[::-1]))
-
-    def family(self, detector: Detector) -> Family:
-        """The detector's score matrices, for the statistics of `rocopt.roc`."""
-        scorer = check_detector(detector).scorer
-        for known, family in self._families:
-            if same_score(known, scorer):
-                return family
-        h0, h1, failed = self._columns(scorer)
-        family = Family(
-            h0, h1, h0_weights=self.h0.get("weight"), h0_failed=failed[0], h1_failed=failed[1]
-        )
-        self._families.append((scorer, family))
-        return family
+        upper, lower, scores = -math.log(low), -math.log(high), self.scores(BayesFactor())
+        for threshold in upper, lower:
+            require_support(scores[0], self.h0.get("weight"), threshold)
+        for_h0 = self._shares(scores, lambda score: score < lower, level)
+        between = self._shares(scores, lambda score: (score >= lower) & (score <= upper), level)
+        for_h1 = self._shares(scores, lambda score: score > upper, level)
+        under0 = EvidenceShares(for_h0[0], between[0], for_h1[0])
+        return EvidenceRates(low, high, under0, EvidenceShares(for_h1[1], between[1], for_h0[1]))
 
     def _shares(
-        self, detector: Detector, test: Callable[[np.ndarray], np.ndarray], level: float
+        self, scores: tuple[PerRow, PerRow], test: Callable[[PerRow], Mask], level: float
     ) -> list[Rate]:
-        """The share of datasets whose score passes `test`, under H0 and under H1."""
+        """The share of scores that pass `test` under H0 and H1. A failed one may or may not."""
         level, shares = probability("level", level), []
-        for side, scores in zip((self.h0, self.h1), self.scores(detector), strict=True):
-            passed = test(scores.astype(float))
-            (value, low, _), (_, _, high) = (
-                _share(mask, side.get("weight"), level)
-                for mask in (passed, passed | np.isnan(scores))
-            )
+        for side, values in zip((self.h0, self.h1), scores, strict=True):
+            passed, weights = test(values.astype(float)), side.get("weight")
+            value, (low, _) = weighted_rate(passed, weights, level)
+            _, (_, high) = weighted_rate(passed | np.isnan(values), weights, level)
             shares.append(Rate(value, (low, high)))
         return shares
-
-    def _columns(self, detector: Detector) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-        """The two score matrices, and the masks of failed datasets."""
-        scorer = check_detector(detector).scorer
-        wanted = self.members(scorer)
-        for study in self, *self._extras:
-            for i, stored in enumerate(study.detectors):
-                members = study.members(stored)
-                for first in range(len(members) - len(wanted) + 1):
-                    if all(map(same_score, members[first:], wanted)):
-                        span, sides = slice(first, first + len(wanted)), (study.h0, study.h1)
-                        h0, h1 = (side[f"scores_{i}"][:, span] for side in sides)
-                        return h0, h1, [side["status"] != Status.OK for side in sides]
-        self._extras.append(self._recompute(scorer))
-        return self._columns(scorer)
-
-    def _recompute(self, scorer: Detector) -> "Study":
-        if self.design is None:
-            raise ValueError(
-                f"The scores of {scorer!r} were not stored, and this study has no model to compute "
-                f"them with. It has {', '.join(map(repr, self.detectors))}. For others, use "
-                "rocopt.load(folder, model=model)."
-            )
-        model, plan = self.design.model, self.design.plan
-        offer = offered_plan(model, plan.draws or 1000, plan.sampler, plan.evaluations or None)
-        design = replace(self.design, detectors=(scorer,), plan=plan_for(model, [scorer], offer))
-        h0, h1 = zip(*(part.records(design) for part in self.origins), strict=True)
-        return Study(self.settings, design.detectors, end_to_end(h0), end_to_end(h1))
 
     def __repr__(self) -> str:
         names = ", ".join(detector.name for detector in self.detectors)
@@ -240,38 +218,20 @@ class Study:
         title = repr(self).partition("\nDetectors: ")[0]
         pfas = sorted({0.1, 0.01, self.settings.get("min_pfa") or 0.1}, reverse=True)
         header = "Detector", *(f"PD at PFA {pfa:g} (95% interval)" for pfa in pfas)
-        rows = [(d.scorer.name, *(pd_text(self, d, pfa) for pfa in pfas)) for d in self.detectors]
+        rows = [
+            (d.name, *(pd_text(self, d, pfa) for pfa in (pfas if d.threshold is None else pfas[:1])))
+            for d in self.detectors
+        ]
         return html_table(title, header, rows, str(self.diagnostics).splitlines())
 
 
 def pd_text(study: Study, detector: Detector, pfa: float) -> str:
-    """The held-out PD and its interval, for a cell of a table."""
+    """The PD and its interval for a cell of a table, with the PFA if that is not the target."""
     try:
-        point = study.family(detector).operating_point(pfa)
+        point = study.point_of(detector, pfa)
     except TooFewDatasets:
         return "not resolved"
-    return estimate(point.pd, point.pd_interval, ".3f")
-
-
-def tasks_of(design: Design, counts: tuple[int, int]) -> dict[str, Task]:
-    """The work of a study, under "h0" and "h1"."""
-    columns = [(d, len(d.members())) for d in design.detectors]
-    size = 20 + sum(n * (4 if isinstance(d, PLR) and n > 1 else 8) for d, n in columns)
-    return {
-        f"h{h}": Task(partial(design.records, h), counts[h], design.width, size) for h in (0, 1)
-    }
-
-
-def _share(
-    mask: np.ndarray, weights: np.ndarray | None, level: float
-) -> tuple[float, float, float]:
-    """A probability and its interval. Weighted events count as their effective number."""
-    count, total = int(mask.sum()), len(mask)
-    if weights is None or not count:
-        scale = 1.0 if weights is None else float(weights.max())
-        low, high = rate_interval(count, total, level)
-        return count / total, low, min(high * scale, 1.0)
-    value = float(weights[mask].sum()) / total
-    events = max(round(weights[mask].sum() ** 2 / (weights[mask] ** 2).sum()), 1)
-    low, high = np.array(rate_interval(events, total, level)) * value * total / events
-    return min(value, 1.0), min(float(low), 1.0), min(float(high), 1.0)
+    text = estimate(point.pd, point.pd_interval, ".3f")
+    if detector.threshold is not None:
+        return f"{text} at its own threshold, with PFA {point.pfa:.2g}"
+    return f"{text}, kept by ties to PFA {point.pfa:.2g}" if point.held_back_by_ties else text

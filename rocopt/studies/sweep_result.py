@@ -1,5 +1,7 @@
 """A finished sweep: PD along it, and the point at which a PD is reached."""
 
+import math
+from rocopt.detectors.base import check_detector
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +17,7 @@ from rocopt.studies.study import Study, pd_text
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SweepCurve(Tabular):
-    """One detector's held-out PD at each of a sweep's `values`, with a pointwise band."""
+    """One detector's PD at each of a sweep's `values`, with a pointwise band from `low` to `high`."""
 
     values: np.ndarray
     pd: np.ndarray
@@ -25,9 +27,14 @@ class SweepCurve(Tabular):
 
     def _table(self) -> Table:
         pairs, first = zip(self.values, self.points, strict=True), self.points[0]
-        rows = [(f"{value:.4g}", estimate(p.pd, p.pd_interval, ".4f")) for value, p in pairs]
-        header = "Value", f"PD ({100 * first.level:g}% interval)"
-        return Table(f"At PFA {first.target_pfa:g}", header, rows)
+        rows = [[f"{value:.4g}", estimate(p.pd, p.pd_interval, ".4f")] for value, p in pairs]
+        header = ["Value", f"PD ({100 * first.level:g}% interval)"]
+        given = math.isnan(first.target_pfa)
+        if given or any(point.held_back_by_ties for point in self.points):
+            header.append("PFA")
+            rows = [[*row, f"{point.pfa:.3g}"] for row, point in zip(rows, self.points, strict=True)]
+        title = f"At the threshold of {first.detector.name}" if given else f"At PFA {first.target_pfa:g}"
+        return Table(title, header, rows)
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,8 @@ class Sweep:
 
     Attributes:
         name: What `values` are, for an axis label.
-        values: One number a point: the setting, or the signal's strength.
-        studies: One study a point.
+        values: One number per point: the setting, or the signal's strength.
+        studies: One study per point.
         pfa: The PFA that the methods use by default.
     """
 
@@ -66,12 +73,32 @@ class Sweep:
         first, *rest = (study.detectors for study in self.studies)
         return tuple(d for d in first if all(d in others for others in rest))
 
+    def at_point(self, detector: Detector, study: Study) -> Detector:
+        """For one of `detectors`, its counterpart among those of one of the `studies`.
+
+        A user's function has an identity at each point, for the shape of that point's data.
+        """
+        if any(detector.code is not None and detector.code is own.code for own in self.detectors):
+            twin = next(scorer for scorer in study.scorers if scorer == detector.scorer)
+            return detector.with_code(twin.code)
+        return detector
+
     def curve(
         self, detector: Detector, pfa: float | None = None, *, level: float = 0.95
     ) -> SweepCurve:
-        """PD at each point. Parameters left open are optimised at each point anew."""
+        """PD at each point.
+
+        Args:
+            detector: With a threshold, it keeps that at every point, whatever its PFA then is.
+                Otherwise it is tuned for `pfa` at each point anew.
+            pfa: By default, the sweep's own.
+            level: Of the band.
+        """
         pfa = self.pfa if pfa is None else pfa
-        points = tuple(study.operating_point(detector, pfa, level=level) for study in self.studies)
+        points = tuple(
+            study.point_of(self.at_point(check_detector(detector), study), pfa, level=level)
+            for study in self.studies
+        )
         pd, low, high = np.array([(point.pd, *point.pd_interval) for point in points]).T
         return SweepCurve(self.values, pd, low, high, points)
 
@@ -81,7 +108,7 @@ class Sweep:
         """The value at which PD reaches `pd`, and the values at which its band does.
 
         Between points, PD is taken to be linear on the probit scale, as it is for a known signal
-        in Gaussian noise.
+        in Gaussian noise. The other arguments are those of `curve`.
         """
         pd, curve = probability("pd", pd), self.curve(detector, pfa, level=level)
         order = np.argsort(self.values)
@@ -107,9 +134,9 @@ class Sweep:
         )
 
     def _repr_html_(self) -> str:
-        header = self.name, *(detector.scorer.name for detector in self.detectors)
+        header = self.name, *(detector.name for detector in self.detectors)
         rows = [
-            (f"{value:g}", *(pd_text(study, detector, self.pfa) for detector in self.detectors))
+            (f"{value:g}", *(pd_text(study, self.at_point(d, study), self.pfa) for d in self.detectors))
             for value, study in zip(self.values, self.studies, strict=True)
         ]
         return html_table(repr(self), header, rows, ["Each cell is PD, with its 95% interval."])

@@ -21,7 +21,7 @@ from rocopt.inference.chains.diagnostics import effective_size, split_rhat
 from rocopt.inference.chains.driver import Schedule
 from rocopt.inference.chains.lr_chain import LrChain
 from rocopt.inference.chains.slice import slice_chain
-from rocopt.inference.fit.pseudo_target import Fit, Shape, normal_quantile
+from rocopt.inference.fit.pseudo_target import Fit, JohnsonSU, normal_quantile
 from rocopt.models import GaussianMean
 
 MODEL = GaussianMean()
@@ -73,7 +73,7 @@ def test_small_matrix_algebra_matches_numpy(size):
 
 @pytest.mark.parametrize("skew", [-1.5, 0.0, 0.7])
 def test_pseudo_target_is_johnsons_su(skew):
-    shape, v = Shape(jnp.full((1, 1), skew, jnp.float32)), np.linspace(-0.99, 0.99, 9, dtype="f4")
+    shape, v = JohnsonSU(jnp.full((1, 1), skew, jnp.float32)), np.linspace(-0.99, 0.99, 9, dtype="f4")
     unit, mean = float(shape.unit[0, 0]), float(shape.mean[0, 0])
     twin = stats.johnsonsu(-skew / shape.c, 1 / shape.c, -mean * unit, unit)
     z, log_density = shape.quantile(v[None])
@@ -92,8 +92,8 @@ def test_ticked_slice_sampler_matches_the_textbook_loop():
     fit = Fit(loc * ones[0], scale * ones, ones / scale, np.zeros((1, 2), np.float32))
     arguments = MODEL, y, fit, fit.loc, keys, np.ones(2, bool), Schedule(1, 0, 1000)
     ticked = to_host(slice_chain(*arguments, h=1, draws=draws).records)[:, 0]
-    noise = np.concatenate([streams.unit(streams.bits(keys, i, (32, 2))) for i in range(12)])
-    shape = Shape(np.zeros((1, 1), np.float32))
+    noise = np.concatenate([streams.uniform(streams.bits(keys, i, (32, 2))) for i in range(12)])
+    shape = JohnsonSU(np.zeros((1, 1), np.float32))
     pseudo = stats.johnsonsu(0, 1 / shape.c, loc, scale * float(shape.unit[0, 0]))
 
     for lane in range(2):

@@ -20,7 +20,7 @@ from rocopt.inference.engines import choose_sampler as samplers
 from rocopt.inference.engines.adaptive import EFFORTS, Side
 from rocopt.inference.engines.nuts_adaptation import either_fit
 from rocopt.inference.fit.pseudo_target import Fit
-from rocopt.inference.target import summarise
+from rocopt.models.likelihoods import summarise
 
 SIZE, LANES, DRAWS = 5, 16, 1000
 

@@ -1,69 +1,84 @@
-"""The loop that drives every sampler: one likelihood evaluation a tick, in all lanes at once.
+"""The loop that drives every sampler, one *tick* at a time: one likelihood evaluation in each lane.
 
 A sampler is a state machine, so a lane that ends a transition starts its next one while its
 neighbours are still busy. Only completed transitions are recorded.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rocopt.compute import streams
+from rocopt.compute.axes import Keys, PerLane, Records, Scalar
 
+State = TypeVar("State")
+Record = Annotated[Array, "size+1 lanes"]
+Uniforms = Annotated[Array, "uniforms lanes"]
+#: To the next state, the lanes that completed a transition, and what those would record.
+Tick = Callable[[State, Uniforms], tuple[State, PerLane, Record]]
+
+#: Random numbers are made, and records are written, this many ticks at a time.
 _BLOCK = 32
-
-# From a state and (rows, lanes) uniforms to the next state, the lanes that completed a
-# transition, and their (size + 1, lanes) records: u, then the log likelihood.
-Tick = Callable[[Any, Array], tuple[Any, Array, Array]]
 
 
 class Schedule(NamedTuple):
-    """Drop `burn` transitions, then keep one in 2**`thinning`, within `ticks` ticks."""
+    """Drop `burn` transitions, then keep one in 2**`log2_thinning`, within `ticks` ticks."""
 
-    burn: Any
-    thinning: Any
-    ticks: Any
+    burn: Scalar
+    log2_thinning: Scalar
+    ticks: Scalar
 
 
 class Chain(NamedTuple):
-    """`records` is (draws, size + 1, lanes), and NaN where a chain did not get that far."""
+    """A chain in each lane. Its records are NaN where it did not get that far."""
 
-    records: Array
-    divergences: Array
-    status: Any
+    records: Records | np.ndarray
+    divergences: PerLane | np.ndarray
+    status: PerLane | np.ndarray
 
 
 def drive(
-    tick: Tick, state: Any, keys: Array, active: Array, schedule: Schedule, rows: int, draws: int
-) -> tuple[Any, Array]:
+    tick: Tick[State],
+    state: State,
+    keys: Keys,
+    active: PerLane,
+    schedule: Schedule,
+    uniforms_per_tick: int,
+    draws: int,
+) -> tuple[State, Records]:
     """Tick until every active lane has `draws` records. Returns the last state and the records."""
     width = len(active)
-    burn, thinning = (jnp.asarray(x, jnp.int32) for x in schedule[:2])
-    end = draws << thinning
-    record = jax.eval_shape(tick, state, jnp.zeros((rows, width), jnp.float32))[2]
+    burn = jnp.asarray(schedule.burn, jnp.int32)
+    log2_thinning = jnp.asarray(schedule.log2_thinning, jnp.int32)
+    transitions = draws << log2_thinning
+    record = jax.eval_shape(tick, state, jnp.zeros((uniforms_per_tick, width), jnp.float32))[2]
 
-    def counted(carry: Any, uniforms: Array) -> tuple[Any, Any]:
+    def counted_tick(
+        carry: tuple[State, PerLane], uniforms: Uniforms
+    ) -> tuple[tuple[State, PerLane], tuple[PerLane, Record]]:
+        """A tick, and the row that each record goes to. Row `draws` does not exist: it drops it."""
         state, count = carry
         state, done, record = tick(state, uniforms)
-        last = (count + 1) & ((1 << thinning) - 1) == 0
-        slot = jnp.where(done & last & (count >= 0), count >> thinning, draws)
-        return (state, count + done), (slot, record)
+        ends_a_thinning = (count + 1) & ((1 << log2_thinning) - 1) == 0
+        row = jnp.where(done & ends_a_thinning & (count >= 0), count >> log2_thinning, draws)
+        return (state, count + done), (row, record)
 
-    def block(carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
-        index, state, count, out = carry
-        uniforms = streams.unit(streams.bits(keys, index, (_BLOCK, rows)))
-        (state, count), (slots, records) = jax.lax.scan(counted, (state, count), uniforms)
+    def block(carry: tuple[Array, State, PerLane, Records]) -> tuple[Array, State, PerLane, Records]:
+        number, state, count, records = carry
+        uniforms = streams.uniform(streams.bits(keys, number, (_BLOCK, uniforms_per_tick)))
+        (state, count), (rows, fresh) = jax.lax.scan(counted_tick, (state, count), uniforms)
         lane = jnp.arange(width, dtype=jnp.int32)
-        out = out.at[slots, :, lane].set(records.mT, mode="drop")
-        return index + 1, state, count, out
+        return number + 1, state, count, records.at[rows, :, lane].set(fresh.mT, mode="drop")
 
-    def unfinished(carry: tuple[Array, Any, Array, Array]) -> Array:
-        return (carry[2] < end).any() & (carry[0] * _BLOCK < schedule.ticks)
+    def unfinished(carry: tuple[Array, State, PerLane, Records]) -> Array:
+        number, _, count, _ = carry
+        return (count < transitions).any() & (number * _BLOCK < schedule.ticks)
 
-    out = jnp.full((draws, *record.shape), jnp.nan, record.dtype)
-    count = jnp.where(active, -burn, end)
-    _, state, _, out = jax.lax.while_loop(unfinished, block, (jnp.array(0), state, count, out))
-    return state, out
+    empty = jnp.full((draws, *record.shape), jnp.nan, record.dtype)
+    count = jnp.where(active, -burn, transitions)
+    _, state, _, records = jax.lax.while_loop(unfinished, block, (jnp.array(0), state, count, empty))
+    return state, records

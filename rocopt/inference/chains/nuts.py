@@ -1,108 +1,84 @@
-"""Multinomial NUTS (Hoffman and Gelman, 2014; Betancourt, 2017) with one gradient a tick.
+"""Multinomial NUTS (Hoffman and Gelman, 2014; Betancourt, 2017), with one gradient per tick.
 
 It moves in the fit's whitened coordinates x, where u = loc + root · x, so the fit is its dense mass
-matrix. Both ends of a trajectory keep their momenta pointing outwards. The integrator then only
-ever steps forwards from the front end, and doubling backwards is a swap of the two ends.
+matrix.
 """
 
-import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.infer.hmc_util import dual_averaging, velocity_verlet
+from numpyro.infer.hmc_util import dual_averaging
 
 from rocopt.compute import lanes
+from rocopt.compute.axes import Keys, PerLane, Records, Scalar, Vectors
 from rocopt.compute.kernels import cast, kernel
-from rocopt.inference.chains.driver import Schedule, drive
+from rocopt.inference.chains import nuts_tree
+from rocopt.inference.chains.driver import Record, Schedule, Uniforms, drive
+from rocopt.inference.chains.nuts_tree import MAX_DEPTH, Checkpoints, End, Point, Tree
 from rocopt.inference.fit.pseudo_target import Fit, normal_quantile
 from rocopt.inference.target import Target, value_and_gradient
 from rocopt.models import BaseModel
+from rocopt.models.axes import Summaries
 
-MAX_DEPTH = 8
+#: The gain in energy at which a trajectory has diverged.
 _DIVERGENCE = 1000.0
 # Far out, overflow spoils gradients harmlessly. A NaN matters only within this energy of the chain.
 _WITHIN_REACH = 20.0
-_start_averaging, _average = dual_averaging(gamma=0.1)
+_, _update_dual_average = dual_averaging(gamma=0.1)
 
 
 class Tuning(NamedTuple):
     """Adapt each lane's `log_step` for the first `transitions`, towards a mean `acceptance`."""
 
-    log_step: Any
-    transitions: Any
-    acceptance: Any
+    log_step: PerLane | np.ndarray
+    transitions: Scalar
+    acceptance: Scalar
 
 
 class Run(NamedTuple):
-    """A chain's records, as in `Chain`, and each lane's adapted step, cost and faults."""
+    """A chain's records; and each lane's adapted step, its cost in gradients, and its faults."""
 
-    records: Any
-    log_step: Any
-    gradients: Any
-    divergences: Any
-    nan_gradient: Any
-
-
-class _Point(NamedTuple):
-    x: Array
-    #: The gradient of the potential, which is minus the log posterior.
-    slope: Array
-    #: The log prior and the log likelihood.
-    parts: Array
+    records: Records
+    log_step: PerLane
+    gradients: PerLane
+    divergences: PerLane
+    nan_gradient: PerLane
 
 
-class _End(NamedTuple):
-    point: _Point
-    momentum: Array
-    #: The sum of the momenta on the way here, by the trapezium rule.
-    travel: Array
+class _DualAverage(NamedTuple):
+    """The state of NumPyro's dual averaging (Nesterov, 2009), in the order that it keeps."""
+
+    log_step: PerLane
+    averaged_log_step: PerLane
+    mean_shortfall: PerLane
+    updates: PerLane
+    first_log_step: PerLane
 
 
-class _Sample(NamedTuple):
-    """One of some points, drawn by weight, and their total weight."""
-
-    point: _Point
-    log_weight: Array
-
-
-class _Tree(NamedTuple):
-    front: _End
-    back: _End
-    #: Of the completed doublings, and of the one in progress.
-    old: _Sample
-    new: _Sample
-    energy: Array
-    steps: Array
-    #: The steps that the doubling in progress takes in all.
-    length: Array
-    accepted: Array
-
-
-class _Lane(NamedTuple):
-    tree: _Tree
-    #: The momentum and travel at the first leaf of the open subtree of 2, 4, 8... leaves.
-    marks: tuple[Array, Array]
-    averages: tuple[Array, ...]
-    step: Array
-    transition: Array
-    gradients: Array
-    divergences: Array
-    nan_gradient: Array
+class _State(NamedTuple):
+    tree: Tree
+    checkpoints: Checkpoints
+    average: _DualAverage
+    step: PerLane
+    #: The number of the transition in progress. It is −1 until the start has been evaluated.
+    transition: PerLane
+    gradients: PerLane
+    divergences: PerLane
+    nan_gradient: PerLane
 
 
 @kernel
 def nuts_run(
     model: BaseModel,
-    summaries: Any,
+    summaries: Summaries,
     fit: Fit,
-    start: Array,
-    keys: Array,
-    active: Array,
+    start: Vectors,
+    keys: Keys,
+    active: PerLane,
     schedule: Schedule,
     tuning: Tuning,
     *,
@@ -111,151 +87,98 @@ def nuts_run(
 ) -> Run:
     """One chain in each active lane, from the point `start`."""
     dtype = fit.loc.dtype
-    target = Target(model, summaries, h, dtype)
-    leapfrog, angles = _integrator(target, fit), fit.root[target.circular]
-    tuning = cast(tuning, dtype)
-    last = schedule.burn + (draws << schedule.thinning)
+    target, tuning = Target(model, summaries, h, dtype), cast(tuning, dtype)
+    transitions = schedule.burn + (draws << jnp.asarray(schedule.log2_thinning))
 
-    def tick(lane: _Lane, uniforms: Array) -> tuple[_Lane, Array, Array]:
+    # Each barrier here has a value that many fields of the state depend on computed only once.
+    def tick(state: _State, uniforms: Uniforms) -> tuple[_State, PerLane, Record]:
         # Before transition 0, a step of length 0 evaluates the start.
-        starting, tree, uniforms = lane.transition < 0, lane.tree, uniforms.astype(dtype)
-        end = jax.lax.optimization_barrier(leapfrog(lane.step, tree.front))
-        gain = jnp.where(starting, 0, tree.energy - _energy(end.point, end.momentum))
-        gain = jnp.where(gain > -_DIVERGENCE, gain, -jnp.inf)
-        turned = partial(_turned, angles * lane.step)
-        marks, curled = _subtree_turns(turned, lane.marks, end, tree.steps + 1 - tree.length)
-        closed = turned(-tree.back.momentum, end.momentum, end.travel - tree.back.travel)
-        tree, done = _grow(tree, end, gain, curled, closed, uniforms[:3])
+        starting, tree, uniforms = state.transition < 0, state.tree, uniforms.astype(dtype)
+        end = jax.lax.optimization_barrier(_leapfrog(target, fit, state.step, tree.front))
+        log_weight = jnp.where(starting, 0, tree.energy - nuts_tree.energy(end.point, end.momentum))
+        log_weight = jnp.where(log_weight > -_DIVERGENCE, log_weight, -jnp.inf)
+
+        u_turn = partial(nuts_tree.is_u_turn, fit.root[target.circular] * state.step)
+        leaf = tree.steps + 1 - tree.doubling_length
+        checkpoints, subtree_turned = nuts_tree.subtree_u_turns(u_turn, state.checkpoints, end, leaf)
+        end_to_end = end.momentum_sum - tree.back.momentum_sum
+        tree_turned = u_turn(-tree.back.momentum, end.momentum, end_to_end)
+        tree, done = nuts_tree.add_leaf(
+            tree, end, log_weight, subtree_turned, tree_turned, uniforms[:3]
+        )
         done = jax.lax.optimization_barrier(done | starting)
 
         # A lane ticks on until its neighbours finish, but nothing after its last draw counts.
-        wanted = lane.transition < last
-        reached = starting | (lane.tree.energy + lanes.total(end.point.parts) > -_WITHIN_REACH)
-        broken = wanted & reached & jnp.isnan(lanes.total(end.point.slope))
-        counted = wanted & (lane.transition >= schedule.burn)
-        averages, step = _adapt(lane, tuning, done, tree.accepted / tree.steps.astype(dtype))
+        wanted = state.transition < transitions
+        counted = wanted & (state.transition >= schedule.burn)
+        log_posterior = lanes.unrolled_sum(end.point.log_densities)
+        in_reach = starting | (state.tree.energy + log_posterior > -_WITHIN_REACH)
+        broken = wanted & in_reach & jnp.isnan(lanes.unrolled_sum(end.point.gradient))
+        acceptance = tree.acceptance_sum / tree.steps.astype(dtype)
+        average, step = _adapt(state, tuning, done, acceptance)
 
-        point = jax.lax.optimization_barrier(tree.old.point)
+        point = jax.lax.optimization_barrier(tree.completed.point)
         momentum = normal_quantile(2 * uniforms[3:].astype(jnp.float32) - 1)
-        fresh = _seedling(point, jax.lax.optimization_barrier(momentum).astype(dtype))
-        lane = _Lane(
-            lanes.where(done, fresh, tree),
-            marks,
-            averages,
+        next_tree = nuts_tree.new_tree(point, jax.lax.optimization_barrier(momentum).astype(dtype))
+        state = _State(
+            lanes.where(done, next_tree, tree),
+            checkpoints,
+            average,
             step,
-            lane.transition + done,
-            lane.gradients + counted,
-            lane.divergences + (counted & (gain == -jnp.inf)),
-            lane.nan_gradient | broken,
+            state.transition + done,
+            state.gradients + counted,
+            state.divergences + (counted & (log_weight == -jnp.inf)),
+            state.nan_gradient | broken,
         )
-        # A lane whose gradient is broken is given up, so that it holds back no other.
-        kept = (done & ~starting) | lane.nan_gradient
-        return lane, kept, jnp.concatenate([fit.place(point.x), point.parts[1:]])
+        # A lane whose gradient is broken records at every tick, so that it holds back no other.
+        records = (done & ~starting) | state.nan_gradient
+        return state, records, jnp.concatenate([fit.place(point.x), point.log_densities[1:]])
 
-    first = _first_lane(lanes.matvec(fit.inverse, start - fit.loc), tuning.log_step)
-    lane, records = drive(tick, first, keys, active, schedule, len(start) + 3, draws)
-    return Run(records, lane.averages[1], lane.gradients, lane.divergences, lane.nan_gradient)
-
-
-def _integrator(target: Target, fit: Fit) -> Callable[[Array, _End], _End]:
-    """One leapfrog step in every lane."""
-
-    def potential(position: tuple[Array, Array]) -> Array:
-        # NumPyro wants one number, and returns its gradient. This linear stand-in has the
-        # potential's gradient for x, and each lane's log densities for the idle second argument.
-        x, idle = position
-        u = fit.place(jax.lax.stop_gradient(x))
-        parts, slope = value_and_gradient(lambda u: jnp.stack(target(u)), u)
-        slope = lanes.total(jnp.swapaxes(slope.reshape(len(u), -1, u.shape[1]), 0, 1))
-        slope = lanes.matvec(lanes.transposed(fit.root), slope)
-        return (parts * idle).sum() - (slope * x).sum()
-
-    _, update = velocity_verlet(potential, lambda _, momenta: (momenta[0] ** 2).sum() / 2)
-
-    def leapfrog(step: Array, end: _End) -> _End:
-        idle = jnp.zeros_like(end.point.parts)
-        state = (end.point.x, idle), (end.momentum, idle), None, (end.point.slope, idle)
-        (x, _), (momentum, _), _, (slope, parts) = update(step, None, state)
-        return _End(_Point(x, slope, parts), momentum, end.travel + (end.momentum + momentum) / 2)
-
-    return leapfrog
+    first = _first_state(lanes.matvec(fit.inverse, start - fit.loc), jnp.asarray(tuning.log_step))
+    last, records = drive(tick, first, keys, active, schedule, len(start) + 3, draws)
+    log_step = last.average.averaged_log_step
+    return Run(records, log_step, last.gradients, last.divergences, last.nan_gradient)
 
 
-def _energy(point: _Point, momentum: Array) -> Array:
-    return lanes.total(momentum * momentum) / 2 - lanes.total(point.parts)
+def _point_at(target: Target, fit: Fit, x: Vectors) -> Point:
+    u = fit.place(x)
+    log_densities, gradients = value_and_gradient(lambda u: jnp.stack(target(u)), u)
+    # Forward mode gives the prior's gradient and the likelihood's apart; reverse mode, their sum.
+    gradient = lanes.unrolled_sum(jnp.swapaxes(gradients.reshape(len(u), -1, u.shape[1]), 0, 1))
+    return Point(x, -lanes.matvec(lanes.transposed(fit.root), gradient), log_densities)
 
 
-def _turned(angles: Array, first: Array, last: Array, travel: Array) -> Array:
-    """Whether the momentum at either end of a stretch points back along it.
-
-    A stretch can circle an angle for ever, so one whole lap counts as a turn. `angles` maps travel
-    to radians.
-    """
-    lapped = (jnp.abs(lanes.matvec(angles, travel)) > 2 * math.pi).any(0) if len(angles) else False
-    return lapped | (lanes.total(first * travel) <= 0) | (lanes.total(last * travel) <= 0)
+def _leapfrog(target: Target, fit: Fit, step: PerLane, end: End) -> End:
+    halfway_momentum = end.momentum - step / 2 * end.point.gradient
+    point = _point_at(target, fit, end.point.x + step * halfway_momentum)
+    momentum = halfway_momentum - step / 2 * point.gradient
+    return End(point, momentum, end.momentum_sum + (end.momentum + momentum) / 2)
 
 
-def _subtree_turns(
-    turned: Callable[..., Array], marks: tuple[Array, Array], end: _End, leaf: Array
-) -> tuple[Any, Array]:
-    """The marks after leaf number `leaf` of a doubling, and whether a subtree it closes turned."""
-    below = (2 ** np.arange(1, MAX_DEPTH, dtype=np.int32) - 1)[:, None]
-    here = end.momentum[:, None], end.travel[:, None]
-    curled = turned(marks[0], here[0], here[1] - marks[1]) & (leaf & below == below)
-    return lanes.where(leaf & below == 0, here, marks), curled.any(0)
-
-
-def _grow(
-    tree: _Tree, end: _End, gain: Array, curled: Array, closed: Array, luck: Array
-) -> tuple[_Tree, Array]:
-    """The tree with one more leaf, of log weight `gain`, and whether its transition is over.
-
-    `curled` tells whether a subtree has turned at this leaf, and `closed` whether the whole has.
-    """
-    steps, spoilt = tree.steps + 1, curled | (gain == -jnp.inf)
-    log_weight = jnp.logaddexp(tree.new.log_weight, gain)
-    taken = luck[0] < jnp.exp(gain - log_weight)
-
-    # A finished doubling is favoured over the rest of the tree, unless it turned or diverged.
-    doubled = (steps == 2 * tree.length - 1) & ~spoilt
-    moved = doubled & (luck[1] < jnp.exp(log_weight - tree.old.log_weight))
-    merged = jnp.where(doubled, jnp.logaddexp(tree.old.log_weight, log_weight), tree.old.log_weight)
-    done = spoilt | (doubled & (closed | (steps == 2**MAX_DEPTH - 1)))
-    taken, moved, swap = jax.lax.optimization_barrier((taken, moved, doubled & (luck[2] < 0.5)))
-
-    new = _Sample(
-        lanes.where(taken, end.point, tree.new.point), jnp.where(doubled, -jnp.inf, log_weight)
-    )
-    old = _Sample(lanes.where(moved, new.point, tree.old.point), merged)
-    front, back = lanes.where(swap, (tree.back, end), (end, tree.back))
-    length = jnp.where(doubled, 2 * tree.length, tree.length)
-    accepted = tree.accepted + jnp.exp(jnp.minimum(gain, 0))
-    return _Tree(front, back, old, new, tree.energy, steps, length, accepted), done
-
-
-def _adapt(lane: _Lane, tuning: Tuning, done: Array, acceptance: Array) -> tuple[Any, Array]:
+def _adapt(
+    state: _State, tuning: Tuning, done: PerLane, acceptance: PerLane
+) -> tuple[_DualAverage, PerLane]:
     """The state of dual averaging, and the next step. After tuning, that is the averaged one."""
-    learning = done & (lane.transition >= 0) & (lane.transition < tuning.transitions)
-    learnt = _average(tuning.acceptance - acceptance, lane.averages)
-    averages = lanes.where(learning, learnt, lane.averages)
-    log_step = jnp.where(lane.transition + 1 < tuning.transitions, averages[0], averages[1])
-    return averages, jnp.where(done, jnp.exp(log_step), lane.step)
+    learning = done & (state.transition >= 0) & (state.transition < tuning.transitions)
+    updated = _DualAverage(*_update_dual_average(tuning.acceptance - acceptance, state.average))
+    average = lanes.where(learning, updated, state.average)
+    still_tuning = state.transition + 1 < tuning.transitions
+    log_step = jnp.where(still_tuning, average.log_step, average.averaged_log_step)
+    return average, jnp.where(done, jnp.exp(log_step), state.step)
 
 
-def _seedling(point: _Point, momentum: Array) -> _Tree:
-    """The tree of one point, from which a transition grows."""
-    zero, nowhere = jnp.zeros_like(momentum[0]), jnp.zeros_like(momentum)
-    ends = _End(point, momentum, nowhere), _End(point, -momentum, nowhere)
-    samples = _Sample(point, zero), _Sample(point, zero - jnp.inf)
-    steps = jnp.zeros(zero.shape, jnp.int32)
-    return _Tree(*ends, *samples, _energy(point, momentum), steps, steps + 1, zero)
-
-
-def _first_lane(x: Array, log_step: Array) -> _Lane:
-    nowhere = jnp.zeros_like(x)
-    tree = _seedling(_Point(x, nowhere, jnp.zeros((2, x.shape[1]), x.dtype)), nowhere)
-    marks = jnp.zeros((len(x), MAX_DEPTH - 1, x.shape[1]), x.dtype)
-    rest = (jnp.full_like(log_step, part) for part in _start_averaging()[2:4])
-    averages = log_step, log_step, *rest, log_step
-    none = tree.steps
-    return _Lane(tree, (marks, marks), averages, nowhere[0], none - 1, none, none, none > 0)
+def _first_state(x: Vectors, log_step: PerLane) -> _State:
+    (size, width), zeros = x.shape, jnp.zeros_like(x)
+    unevaluated = Point(x, zeros, jnp.zeros((2, width), x.dtype))
+    empty: Array = jnp.zeros((size, MAX_DEPTH - 1, width), x.dtype)
+    count = jnp.zeros(width, jnp.int32)
+    return _State(
+        tree=nuts_tree.new_tree(unevaluated, zeros),
+        checkpoints=Checkpoints(empty, empty),
+        average=_DualAverage(log_step, log_step, zeros[0], zeros[0], log_step),
+        step=zeros[0],
+        transition=count - 1,
+        gradients=count,
+        divergences=count,
+        nan_gradient=count > 0,
+    )

@@ -1,61 +1,68 @@
-"""Choosing a sampler for each dataset, and running it."""
+"""Choosing between the slice sampler and NUTS for each dataset, and running the choice."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from rocopt.compute.axes import Mask
 from rocopt.compute.kernels import to_host
 from rocopt.compute.streams import Use, branch
 from rocopt.inference.chains.driver import Chain, Schedule
 from rocopt.inference.chains.slice import BURN_IN, slice_chain
-from rocopt.inference.engines.adaptive import FEW_PARAMETERS, Side
-from rocopt.inference.engines.guided import GuidedSide
+from rocopt.inference.engines.interface import Problem
 from rocopt.inference.engines.nuts_adaptation import either_fit, nuts_chain
 from rocopt.inference.fit.lost_modes import stayed_in_one_mode
-from rocopt.inference.status import Status, earliest, flag
+from rocopt.inference.fit.pseudo_target import FEW_PARAMETERS, Fit
+from rocopt.inference.fit.warmup import WarmupResult
+from rocopt.inference.status import Status, failing, first_failure
 
 SAMPLERS = ("auto", "slice", "nuts")
-# Above this quality of the fit the slice sampler is the faster: see benchmarks/crossover.py.
+#: Under this quality of the fit, the slice sampler's draws are worth little. See docs/samplers.md.
 _POOR_QUALITY = 0.05
+#: The draws that repair a poor fit. A study's chains are as long by default, and share the kernel.
+_REPAIR_DRAWS = 1000
 
 
-def run_chain(side: Side, draws: int, sampler: str) -> Any:
-    """The (draws, size + 1, lanes) records of one chain a lane. Failures go to `side.status`.
+def run_chain(problem: Problem, warm: WarmupResult, draws: int) -> Chain:
+    """One chain per active lane. Under "auto", the slice sampler takes over where NUTS fails."""
+    by_nuts = _for_nuts(problem, warm)
+    if problem.sampler != "nuts" and not by_nuts.any():
+        return _slice(problem, warm, draws)
+    chain = nuts_chain(problem.among(by_nuts), warm, draws)[0]
+    if problem.sampler == "auto":
+        by_nuts = by_nuts & (chain.status == Status.OK)
+    if not (rest := problem.among(~by_nuts)).active.any():
+        return chain
+    pairs = zip(to_host(chain), to_host(_slice(rest, warm, draws)), strict=True)
+    return Chain(*(np.where(by_nuts, *pair) for pair in pairs))
 
-    Under "auto", NUTS takes the datasets with many parameters and a poor fit, and hands any that
-    it fails on to the slice sampler. Where it succeeds, its draws replace the poor fit.
+
+def repaired_fit(problem: Problem, warm: WarmupResult) -> Fit:
+    """The warm-up's fit, or where that is poor and NUTS can do better, a fit to NUTS's draws.
+
+    These are not the draws of `run_chain`, so the result is the same whether or not that is run.
     """
-    if not side.space.size:
-        return np.tile(side.at_point, (draws, 1, 1))
-    if isinstance(side, GuidedSide):
-        return side.chain(draws, sampler)
-    poor = np.asarray(side.warm.quality) < _POOR_QUALITY
-    by_nuts = side.alive & (sampler == "nuts")
-    if sampler == "auto" and side.space.size > FEW_PARAMETERS:
-        by_nuts = side.alive & poor
-
-    chain = None
-    if by_nuts.any() or sampler == "nuts":
-        chain, fit = nuts_chain(side, by_nuts, draws)
-        sound = by_nuts & (np.asarray(chain.status) == Status.OK)
-        side.warm = side.warm._replace(fit=either_fit(sound & poor, fit, side.fit))
-        by_nuts = sound if sampler == "auto" else by_nuts
-    by_slice = side.alive & ~by_nuts
-    if chain is None:
-        chain = _slice(side, by_slice, draws)
-    elif by_slice.any():
-        pairs = zip(to_host(chain), to_host(_slice(side, by_slice, draws)), strict=True)
-        chain = Chain(*(np.where(by_nuts, *pair) for pair in pairs))
-    side.divergences = np.where(side.alive, np.asarray(chain.divergences), 0)
-    side.status = earliest(side.status, np.asarray(chain.status))
-    return chain.records
+    poor = _for_nuts(problem, warm) & (np.asarray(warm.quality) < _POOR_QUALITY)
+    if problem.power != 1 or not poor.any():
+        return warm.fit
+    repair = replace(problem, keys=branch(problem.keys, Use.REFIT), active=poor)
+    chain, fit = nuts_chain(repair, warm, _REPAIR_DRAWS)
+    return either_fit(poor & (chain.status == Status.OK), fit, warm.fit)
 
 
-def _slice(side: Side, active: np.ndarray, draws: int) -> Chain:
-    warm, thinning = side.warm, side.effort.thinning
-    ticks = ((BURN_IN + draws + 100) << thinning) * side.effort.ticks_per_draw
-    schedule = Schedule(BURN_IN << thinning, thinning, ticks)
-    common = side.model, side.summaries, warm.fit, warm.start, branch(side.keys, Use.CHAIN)
-    chain = slice_chain(*common, active, schedule, h=side.h, draws=draws)
-    stayed = active & stayed_in_one_mode(warm.fit, np.asarray(warm.lost), chain.records)
-    return chain._replace(status=flag(np.asarray(chain.status), stayed, Status.MISSED_MASS))
+def _for_nuts(problem: Problem, warm: WarmupResult) -> Mask:
+    """The lanes that NUTS takes. Under "auto", those with many parameters and a poor fit."""
+    if problem.sampler == "auto" and problem.space.size > FEW_PARAMETERS:
+        return problem.active & (np.asarray(warm.quality) < _POOR_QUALITY)
+    return problem.active & (problem.sampler == "nuts")
+
+
+def _slice(problem: Problem, warm: WarmupResult, draws: int) -> Chain:
+    effort, keys = problem.effort, branch(problem.keys, Use.CHAIN)
+    thinning = 2**effort.log2_thinning
+    ticks = (BURN_IN + draws + 100) * thinning * effort.ticks_per_draw
+    schedule = Schedule(BURN_IN * thinning, effort.log2_thinning, ticks)
+    arguments = problem.model, problem.summaries, warm.fit, warm.start, keys, problem.active
+    chain = slice_chain(*arguments, schedule, h=problem.h, draws=draws)
+    stayed = stayed_in_one_mode(warm.fit, np.asarray(warm.lost_share), chain.records)
+    return chain._replace(status=first_failure(chain.status, failing(stayed, Status.MISSED_MASS)))

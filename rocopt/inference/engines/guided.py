@@ -1,8 +1,8 @@
-"""The stages of inference for a model that guides them with its own search and proposals."""
+"""The engine for a model that has a search and proposals of its own: see `models.guided`."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,85 +11,87 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from rocopt.compute import streams
-from rocopt.compute.kernels import kernel, once, to_host
-from rocopt.compute.lanes import lanes_first, lanes_last
+from rocopt.compute.axes import Keys, Mask, PerLane, PyTree, Records, RowsFirst, Scalar, Streams
+from rocopt.compute.kernels import kernel, to_host
+from rocopt.compute.lanes import lanes_first, lanes_last, where
+from rocopt.compute.platform import on_cpu
 from rocopt.compute.streams import Use, branch
-from rocopt.inference.engines.adaptive import Side
-from rocopt.inference.evidence import Evidence, Samples
-from rocopt.inference.status import Status
+from rocopt.inference.chains.driver import Chain
+from rocopt.inference.engines.interface import Engine, Integrals, Problem, Quadrature
+from rocopt.inference.engines.rounds import round_keys, until_precise
+from rocopt.inference.evidence import REPLICATES, Evidence, Samples
+from rocopt.inference.fit.sobol import SobolSets, sobol_sets
+from rocopt.inference.results import Maximum
+from rocopt.inference.status import Status, Statuses, failing, first_failure
 from rocopt.models import BaseModel
-from rocopt.models.guided import UNIFORMS, GuidedModel, Proposal
+from rocopt.models.axes import Summaries
+from rocopt.models.guided import GuidedModel, Proposal
 
+#: Each proposal aims at one of these multiples of the problem's power, picked at random.
 _EVIDENCE_LADDER = (1.0, 1.0, 1.0, 1.0, 2.5, 0.35, 0.08, 0.0)
 _CHAIN_LADDER = (1.0,) * 7 + (0.1,)
+#: A chain's steps are proposed a block at a time, and each has a few fresh points to choose among.
 _BLOCK, _TRIES, _BURN_IN = 256, 2, 24
 
-
-class BeyondReach(ValueError):
-    """The engine cannot compute this quantity for this model."""
-
-
-def side_class(model: BaseModel, power: float = 1.0) -> type[Side]:
-    """The kind of `Side` that suits the model, with its likelihood raised to `power`."""
-    if isinstance(model, GuidedModel) and power <= 0 and model.multimodal:
-        raise BeyondReach(
-            f"FBF(b) is not available for b < 0 when {type(model).__name__} has a search to make."
-        )
-    return GuidedSide if isinstance(model, GuidedModel) and power > 0 else Side
+#: What the model's search found in each dataset.
+Surveys = RowsFirst
 
 
-class GuidedSide(Side):
-    """Evidence and chains from the model's proposals, and the maximum from its search."""
+class GuidedEngine(Engine[Surveys]):
+    """Evidence and chains come from the model's proposals, and the maximum from its search."""
 
-    @once
-    def survey(self) -> Any:
-        return _survey(self.model, self.summaries, self.active, self.power, h=self.h)
+    def suits(self, model: BaseModel, summaries: Summaries, power: float) -> bool:
+        return model.guided and power > 0
 
-    @property
-    def _net_size(self) -> int:
-        return UNIFORMS
+    def prepare(self, problem: Problem) -> tuple[Surveys, Statuses]:
+        power = None if problem.maximum_only else problem.power
+        surveys = _survey(problem.model, problem.summaries, problem.active, power, h=problem.h)
+        return surveys, np.zeros(problem.width, np.int8)
 
-    def _round(self, keys: Any, nets: Any, powers: Any, lanes: np.ndarray) -> tuple[Any, Any]:
-        common = self.model, self.summaries, self.survey, lanes
-        found = _integrate(*common, keys, nets, powers, h=self.h, keep=self.keep_samples)
-        self._fail(lanes & np.isnan(np.asarray(found[0].log_m)[:, 0, -1]), Status.NO_DENSITY)
-        return found
-
-    def _further_round(self, keys: Any, nets: Any, powers: Any, lanes: np.ndarray) -> Evidence:
-        return self._round(keys, nets, powers, lanes)[0]  # idle lanes cost nothing here
-
-    def chain(self, draws: int, sampler: str) -> Any:
-        """The records of a chain that chooses among the model's proposals."""
-        if sampler != "auto":
+    def chain(self, problem: Problem, state: Surveys, draws: int) -> Chain:
+        if problem.sampler != "auto":
             raise ValueError(
-                f"{type(self.model).__name__} has a sampler of its own, which visits every mode. "
-                f"Leave sampler='auto'; got {sampler!r}."
+                f"{type(problem.model).__name__} has a sampler of its own, which visits every "
+                f"mode. Leave sampler='auto'; got {problem.sampler!r}."
             )
-        keys, repeats = branch(self.keys, Use.CHAIN), 1 << self.effort.thinning
-        common = self.model, self.summaries, self.survey, self.alive
-        records = _chain(*common, keys, repeats, h=self.h, draws=draws)
-        self._fail(~np.isfinite(np.asarray(records)[0, -1]), Status.NO_DENSITY)
-        return records
+        keys, repeats = branch(problem.keys, Use.CHAIN), 2**problem.effort.log2_thinning
+        batch = problem.model, problem.summaries, state, problem.active
+        records = _chain(*batch, keys, repeats, h=problem.h, draws=draws)
+        status = failing(~np.isfinite(np.asarray(records)[0, -1]), Status.NO_DENSITY)
+        return Chain(records, np.zeros(problem.width, np.int32), status)
 
-    def maximum(self, samples: Samples | None) -> tuple[np.ndarray, Any]:
-        if self.is_point_null:
-            return super().maximum(samples)
-        common = self.model, self.summaries
-        survey = vars(self).get("survey") or _survey(*common, self.active, None, h=self.h)
-        value, params = to_host(_peak(*common, survey, h=self.h))
-        self._fail(np.isnan(value), Status.NO_DENSITY)
-        return value, params
+    def evidence(self, problem: Problem, state: Surveys, asked: Quadrature) -> Integrals:
+        assert isinstance(problem.model, GuidedModel)
+        sets = sobol_sets(problem.model.uniforms, REPLICATES, asked.evaluations // REPLICATES)
+        powers = np.append(asked.powers, problem.power)
+
+        def one_round(keys: Streams, active: Mask) -> tuple[Evidence, Samples | None]:
+            batch = problem.model, problem.summaries, state, active
+            return _integrate(*batch, keys, sets, powers, h=problem.h, keep=asked.keep_samples)
+
+        first, samples = one_round(round_keys(problem, 0), problem.active)
+        undefined = failing(np.isnan(np.asarray(first.log_z)[:, 0, -1]), Status.NO_DENSITY)
+        evidence, status = until_precise(problem, asked, first, lambda *job: one_round(*job)[0])
+        return Integrals(evidence, samples, first_failure(undefined, status))
+
+    def maximum(
+        self, problem: Problem, state: Surveys, samples: Samples | None
+    ) -> tuple[Maximum, Statuses]:
+        found = Maximum(*to_host(_peak(problem.model, problem.summaries, state, h=problem.h)))
+        return found, failing(np.isnan(found.value), Status.NO_DENSITY)
 
 
-def _each(function: Callable[..., Any], active: Array, *arguments: Any) -> Any:
-    """`function` on each active dataset, with the datasets first, and zeros for the others."""
-    if jax.default_backend() != "cpu":
+def _each_active(
+    function: Callable[..., PyTree], active: PerLane, *arguments: RowsFirst
+) -> RowsFirst:
+    """`function` on each active dataset, and zeros for the others."""
+    if not on_cpu():
         return jax.vmap(function)(*arguments)
     # One at a time: a dataset's tables then stay in cache, and idle lanes cost nothing.
     function = jax.jit(function)
     shapes = jax.eval_shape(function, *jax.tree.map(lambda x: x[0], arguments))
 
-    def idle(*_: Any) -> Any:
+    def idle(*_: PyTree) -> PyTree:
         return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
 
     return jax.lax.map(
@@ -98,121 +100,136 @@ def _each(function: Callable[..., Any], active: Array, *arguments: Any) -> Any:
 
 
 @kernel
-def _survey(model: GuidedModel, summaries: Any, active: Array, power: Any, *, h: int) -> Any:
-    return _each(lambda summary: model.survey(h, summary, power), active, lanes_first(summaries))
+def _survey(
+    model: GuidedModel, summaries: Summaries, active: PerLane, power: Array | None, *, h: int
+) -> Surveys:
+    return _each_active(lambda one: model.survey(h, one, power), active, lanes_first(summaries))
 
 
 @kernel
-def _peak(model: GuidedModel, summaries: Any, survey: Any, *, h: int) -> tuple[Array, Any]:
-    return jax.vmap(lambda *one: model.peak(h, *one))(lanes_first(summaries), survey)
+def _peak(model: GuidedModel, summaries: Summaries, surveys: Surveys, *, h: int) -> RowsFirst:
+    return jax.vmap(lambda *one: model.peak(h, *one))(lanes_first(summaries), surveys)
 
 
 def _uniform(words: Array) -> Array:
     return (words.astype(float) + 0.5) * 2.0**-32
 
 
-def _records(model: BaseModel, h: int, drawn: Proposal, points: int) -> tuple[Array, Array]:
-    """(size + 1, points) of u and then the log likelihood; and the log weights."""
+def _weighted_records(
+    model: BaseModel, h: int, proposal: Proposal, points: int
+) -> tuple[Annotated[Array, "size+1 points"], Annotated[Array, "points"]]:
+    """One dataset's proposals as u and then the log likelihood; and their log posterior weights."""
     space = model.spaces[h]
-    params = {name: jnp.broadcast_to(drawn.params[name], points) for name in space.names}
-    value = jnp.broadcast_to(drawn.log_likelihood, points)
+    params = {name: jnp.broadcast_to(proposal.params[name], points) for name in space.names}
+    log_likelihood = jnp.broadcast_to(proposal.log_likelihood, points)
     u = jax.vmap(space.unconstrain, out_axes=1)(params)
-    return jnp.concatenate([u, value[None]]), drawn.log_ratio + value
+    return jnp.concatenate([u, log_likelihood[None]]), proposal.log_ratio + log_likelihood
 
 
 @kernel
 def _integrate(
     model: GuidedModel,
-    summaries: Any,
-    survey: Any,
-    active: Array,
-    keys: Array,
-    nets: Array,
+    summaries: Summaries,
+    surveys: Surveys,
+    active: PerLane,
+    keys: Keys,
+    sets: SobolSets,
     powers: Array,
     *,
     h: int,
     keep: bool,
 ) -> tuple[Evidence, Samples | None]:
-    scrambles, _, points = nets.shape
+    """One round of importance sampling, from Sobol sets with a random digital shift."""
+    replicates, _, points = sets.shape
 
-    def one(summary: Any, survey: Any, key: Array) -> Any:
-        shifts = streams.bits(key[:, None], 0, (scrambles, UNIFORMS))
-        uniforms = _uniform(jnp.moveaxis(nets ^ shifts, 0, -1)).reshape(UNIFORMS, -1)
-        drawn = model.propose(h, summary, survey, uniforms, _EVIDENCE_LADDER)
+    def one(summary: PyTree, survey: PyTree, key: Array) -> tuple[Evidence, PyTree]:
+        shifts = streams.bits(key[:, None], 0, (replicates, model.uniforms))
+        uniforms = _uniform(jnp.moveaxis(sets ^ shifts, 0, -1)).reshape(model.uniforms, -1)
+        proposal = model.propose(h, summary, survey, uniforms, _EVIDENCE_LADDER)
 
-        def log_m(power: Array) -> Array:
-            terms = jnp.ravel(drawn.log_terms(power))
+        def log_z(power: Array) -> Annotated[Array, "replicates"]:
+            terms = jnp.ravel(proposal.log_terms(power))
             if terms.size == 1:  # a closed form
-                return jnp.repeat(terms, scrambles)
-            return logsumexp(terms.reshape(points, scrambles), 0) - math.log(points)
+                return jnp.repeat(terms, replicates)
+            return logsumexp(terms.reshape(points, replicates), 0) - math.log(points)
 
-        mean = jax.jvp(log_m, (powers[-1],), (1.0,))[1]
-        evidence = Evidence(jax.lax.map(log_m, powers).T, mean)
-        return evidence, _records(model, h, drawn, points * scrambles) if keep else None
+        # The derivative of log Z(b) is the mean log likelihood under prior · likelihood^b.
+        mean_log_likelihood = jax.jvp(log_z, (powers[-1],), (1.0,))[1]
+        evidence = Evidence(jax.lax.map(log_z, powers).T, mean_log_likelihood)
+        kept = _weighted_records(model, h, proposal, points * replicates) if keep else None
+        return evidence, kept
 
-    evidence, kept = _each(one, active, lanes_first(summaries), survey, keys.T)
+    evidence, kept = _each_active(one, active, lanes_first(summaries), surveys, keys.T)
     if kept is None:
         return evidence, None
     records, log_weight = (x[None] for x in lanes_last(kept))
-    return evidence, Samples(records[:, :-1], records[:, -1], log_weight, None)  # type: ignore[arg-type]
+    return evidence, Samples(records[:, :-1], records[:, -1], log_weight)
+
+
+class _Reservoir(NamedTuple):
+    """For each step of a chain: one of its fresh points, drawn by weight, and their total weight."""
+
+    record: Array
+    log_weight: Array
+    log_total: Array
 
 
 @kernel
 def _chain(
     model: GuidedModel,
-    summaries: Any,
-    survey: Any,
-    active: Array,
-    keys: Array,
-    repeats: Array,
+    summaries: Summaries,
+    surveys: Surveys,
+    active: PerLane,
+    keys: Keys,
+    repeats: Scalar,
     *,
     h: int,
     draws: int,
-) -> Array:
-    """Iterated importance resampling: each step keeps the current point or one of a few fresh ones.
+) -> Records:
+    """Iterated sampling importance resampling (Andrieu, Doucet and Holenstein, 2010).
 
-    A block's steps are run `repeats` times over, with each step's fresh points pooled.
+    Each step chooses, by weight, among the current point and `repeats` · `_TRIES` fresh ones.
     """
-    blocks, points = -(-(draws + _BURN_IN) // _BLOCK), _BLOCK * _TRIES
+    blocks, points = math.ceil((draws + _BURN_IN) / _BLOCK), _BLOCK * _TRIES
 
-    def one(summary: Any, survey: Any, key: Array) -> tuple[Array, Array, Array]:
-        def more(number: Array, pool: tuple[Array, Array, Array], block: Array) -> Any:
-            words = streams.bits(key[:, None], block * repeats + number, (UNIFORMS + 1, points))
+    def one(summary: PyTree, survey: PyTree, key: Array) -> _Reservoir:
+        def add_points(number: Array, held: _Reservoir, block: Array) -> _Reservoir:
+            shape = model.uniforms + 1, points
+            words = streams.bits(key[:, None], block * repeats + number, shape)
+            # Without the barrier, XLA would run the cipher again for each use of a number.
             uniforms = jax.lax.optimization_barrier(_uniform(words[..., 0]))
-            drawn = model.propose(h, summary, survey, uniforms[1:], _CHAIN_LADDER)
-            parts = *_records(model, h, drawn, points), uniforms[0]
-            for record, weight, luck in zip(
-                *(jnp.split(x, _TRIES, -1) for x in parts), strict=True
-            ):
-                total = jnp.logaddexp(pool[2], weight)
-                taken = luck < jnp.exp(weight - total)
-                pool = jnp.where(taken, record, pool[0]), jnp.where(taken, weight, pool[1]), total
-            return pool
+            proposal = model.propose(h, summary, survey, uniforms[1:], _CHAIN_LADDER)
+            parts = *_weighted_records(model, h, proposal, points), uniforms[0]
+            tries = zip(*(jnp.split(part, _TRIES, -1) for part in parts), strict=True)
+            for record, log_weight, uniform in tries:
+                log_total = jnp.logaddexp(held.log_total, log_weight)
+                taken = uniform < jnp.exp(log_weight - log_total)
+                held = _Reservoir(*where(taken, (record, log_weight), held[:2]), log_total)
+            return held
 
-        def pooled(block: Array) -> Any:
-            none = jnp.full(_BLOCK, -jnp.inf)
-            empty = jnp.full((model.spaces[h].size + 1, _BLOCK), jnp.nan), none, none
-            return jax.lax.fori_loop(0, repeats, lambda i, pool: more(i, pool, block), empty)
+        def of_block(block: Array) -> _Reservoir:
+            nothing = jnp.full(_BLOCK, -jnp.inf)
+            records = jnp.full((model.spaces[h].size + 1, _BLOCK), jnp.nan)
+            empty = _Reservoir(records, nothing, nothing)
+            return jax.lax.fori_loop(0, repeats, lambda i, held: add_points(i, held, block), empty)
 
-        records, log_weight, total = jax.lax.map(pooled, jnp.arange(blocks))
-        return (
-            jnp.swapaxes(records, 1, 2).reshape(blocks * _BLOCK, -1),
-            log_weight.ravel(),
-            total.ravel(),
-        )
+        records, log_weight, log_total = jax.lax.map(of_block, jnp.arange(blocks))
+        records = jnp.swapaxes(records, 1, 2).reshape(blocks * _BLOCK, -1)
+        return _Reservoir(records, log_weight.ravel(), log_total.ravel())
 
-    records, log_weight, total = lanes_last(
-        _each(one, active, lanes_first(summaries), survey, keys.T)
-    )
-    luck = _uniform(streams.bits(keys, 2**32 - 1, (len(total),)))
+    fresh = lanes_last(_each_active(one, active, lanes_first(summaries), surveys, keys.T))
+    steps = len(fresh.log_total)
+    # The fresh points win with probability total / (total + the current point's weight), which is
+    # when that weight is below this limit.
+    uniforms = _uniform(streams.bits(keys, 2**32 - 1, (steps,)))
+    limits = fresh.log_total + jnp.log((1 - uniforms) / uniforms)
 
-    def step(current: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, Array]:
-        moved = row[3] >= current[1]
-        current = jnp.where(moved, row[0], current[0]), jnp.where(moved, row[1], current[1])
+    def step(current: tuple[PerLane, PerLane], offer: tuple[Array, ...]) -> tuple[PyTree, PerLane]:
+        """The state is the step that the current point came from, and its log weight."""
+        number, log_weight, limit = offer
+        current = where(limit >= current[1], (number, log_weight), current)
         return current, current[0]
 
-    # The pool wins with probability total / (total + the current point's weight).
-    bar = total + jnp.log((1 - luck) / luck)
     start = jnp.zeros(len(active), int), jnp.full(len(active), -jnp.inf)
-    index = jax.lax.scan(step, start, (jnp.arange(len(total)), log_weight, total, bar))[1]
-    return jnp.take_along_axis(records, index[_BURN_IN : _BURN_IN + draws, None], 0)
+    sources = jax.lax.scan(step, start, (jnp.arange(steps), fresh.log_weight, limits))[1]
+    return jnp.take_along_axis(fresh.record, sources[_BURN_IN : _BURN_IN + draws, None], 0)

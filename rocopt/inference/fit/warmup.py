@@ -1,224 +1,229 @@
-"""Fitting each dataset's pseudo-target, by tempered importance sampling.
+"""Fitting each dataset's pseudo-target, by adaptive importance sampling with tempered weights.
 
-A round draws Sobol points from the current fit and refits to their weights, raised to the largest
-power that leaves a quarter of the points effective. A few rounds lead from the prior to a posterior
-that is far off, narrow or correlated.
+A round draws Sobol points from the current fit, and refits to their weights raised to an inverse
+temperature: the largest that leaves a quarter of the points effective (Koblents and Míguez,
+arXiv:1208.5600). A few rounds lead from the prior to a posterior that is far off, narrow or
+correlated.
 """
 
 import math
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rocopt.compute import lanes, streams
+from rocopt.compute.axes import Keys, PerLane, PerPoint, Scalar, Vectors
 from rocopt.compute.kernels import cast, kernel
-from rocopt.inference.fit.lost_modes import Seen, spanning
-from rocopt.inference.fit.pseudo_target import Fit, Shape, prior_fit, refit, shifted
-from rocopt.inference.maxima.lbfgs import best_point, climb
-from rocopt.inference.target import Target, log_posterior, unit_vectors, value_and_gradient
+from rocopt.inference.fit.laplace import Modes
+from rocopt.inference.fit.lost_modes import VisitedPoints, widened_to_span
+from rocopt.inference.fit.population import (
+    draw_population,
+    effective_share,
+    inverse_temperature,
+    relative_log_weights,
+)
+from rocopt.inference.fit.pseudo_target import FEW_PARAMETERS, Fit, prior_fit, refit
+from rocopt.inference.fit.sobol import SobolSet, digitally_shifted
+from rocopt.inference.maxima.lbfgs import best_point
+from rocopt.inference.target import Target
 from rocopt.models import BaseModel
+from rocopt.models.axes import LaneParams, Summaries
 
-FEW_PARAMETERS = 4
-ROUNDS = 40
-_GROUPS = 8
-_EFFECTIVE_SHARE = 0.25
-_GOOD_SHARE = 0.7
+#: Of the first so many rounds, a few heavy points each are remembered: see `lost_modes`.
+_REMEMBERED_ROUNDS, _POINTS_PER_ROUND = 40, 8
+#: The effective share under which weights are tempered, and that at which one round is enough.
+_USABLE_SHARE, _GOOD_SHARE = 0.25, 0.7
+#: The rounds after which a lane that has found no density anywhere gives up.
 _BLIND_ROUNDS = 8
+#: In the second half of the rounds, a fit is running away if the log of a width grows by this
+#: much, or if its centre moves by ten times as many widths.
 _DRIFT = 3.0
 
 
-class Warm(NamedTuple):
-    """The frozen fit, and a point drawn near enough from the posterior to start a chain."""
+class WarmupResult(NamedTuple):
+    """The frozen fit, and a point that is near enough to a posterior draw to start a chain.
+
+    Attributes:
+        quality: The effective share of the last round's untempered weights: 1 for a perfect fit.
+        drifting: Whether the fit was still running away when the rounds ran out.
+        resolution: The smallest width of the fit, in units of u's rounding error.
+        lost_share: The share of the posterior in modes that the fit had to be widened for.
+    """
 
     fit: Fit
-    start: Array
-    start_params: Any
-    start_log_likelihood: Array
-    #: The effective share of the last round's untempered weights: 1 for a perfect fit.
-    quality: Array
-    #: Whether the fit was still running away when the rounds ran out.
-    drifting: Array
-    #: The smallest width of the fit, in units of u's rounding error.
-    resolution: Array
-    #: The share of the posterior in modes that the fit had to be widened for.
-    lost: Array
+    start: Vectors
+    start_params: LaneParams
+    start_log_likelihood: PerLane
+    quality: PerLane
+    drifting: PerLane
+    resolution: PerLane
+    lost_share: PerLane
 
 
-class Modes(NamedTuple):
-    """The normal fit at the highest mode found, and every mode with its log height below that."""
-
+class _State(NamedTuple):
     fit: Fit
-    u: Array
-    depth: Array
+    halfway_fit: Fit
+    start: Vectors
+    start_log_likelihood: PerLane
+    log_mass: PerLane
+    quality: PerLane
+    done: PerLane
 
 
-class _Round(NamedTuple):
-    fit: Fit
-    halfway: Fit
-    start: Array
+class _Resampled(NamedTuple):
+    """Points drawn by weight. For speed they travel as the rows of one array."""
+
+    u: Annotated[Array, "size ... lanes"]
     log_likelihood: Array
+    log_posterior: Array
     log_mass: Array
-    quality: Array
-    done: Array
+    gumbel_key: Array
 
+    def packed(self) -> Annotated[Array, "size+4 ... lanes"]:
+        return jnp.concatenate([self.u, jnp.stack(self[1:])])
 
-def population(target: Target, fit: Fit, v: Array, power: Any = 1.0) -> tuple[Array, Array, Array]:
-    """The fit's points at v, their log likelihoods, and their log weights, of which 0 is top."""
-    seen, log_likelihood = _explore(target, fit, v, power)
-    return seen.u, log_likelihood, _below_top(seen.log_mass)
-
-
-def _explore(target: Target, fit: Fit, v: Array, power: Any) -> tuple[Seen, Array]:
-    z, log_density = Shape(fit.skew[:, None]).quantile(v)
-    u = fit.place(z)
-    log_prior, log_likelihood = target.at_points(u, fit.loc)
-    height = log_posterior(log_prior, log_likelihood, power)
-    cell = fit.log_volume - math.log(len(height))
-    return Seen(u, height, height - log_density + cell), log_likelihood
-
-
-def _below_top(log_mass: Array) -> Array:
-    gaps = jnp.maximum(log_mass - log_mass.max(0), -1e30)
-    return jnp.where(log_mass > -jnp.inf, gaps, -jnp.inf).astype(jnp.float32)
-
-
-def _effective_share(log_weights: Array) -> Array:
-    weights = jnp.exp(log_weights)
-    return weights.sum(0) ** 2 / (len(weights) * (weights * weights).sum(0))
-
-
-def _temperature(log_weights: Array) -> Array:
-    """About the largest power, below 1, at which enough of the weights are effective."""
-
-    def halve(step: Array, depth: Array) -> Array:
-        enough = _effective_share(log_weights * jnp.exp(-(depth**2))) > _EFFECTIVE_SHARE
-        return depth + jnp.where(enough, -2.0, 2.0).astype(depth.dtype) / (1 << step)
-
-    return jnp.exp(-(jax.lax.fori_loop(0, 7, halve, jnp.full_like(log_weights[0], 4)) ** 2))
+    @staticmethod
+    def unpacked(rows: Annotated[Array, "size+4 ... lanes"]) -> "_Resampled":
+        return _Resampled(rows[:-4], *rows[-4:])
 
 
 @kernel
 def warm_up(
     model: BaseModel,
-    summaries: Any,
+    summaries: Summaries,
     modes: Modes | None,
-    keys: Array,
-    active: Array,
-    net: Array,
-    rounds: Array,
-    power: Array,
+    keys: Keys,
+    active: PerLane,
+    sobol_set: SobolSet,
+    rounds: Scalar,
+    power: Scalar,
     *,
     h: int,
     dtype: str,
-) -> Warm:
+) -> WarmupResult:
     """Fit prior · likelihood^power in the `active` lanes, from `modes` or else from the prior."""
-    target = Target(model, summaries, h, jnp.dtype(dtype))
+    target, size = Target(model, summaries, h, jnp.dtype(dtype)), len(sobol_set)
     if modes is not None:
         first = modes.fit
     else:
         # Starts are dispersed, so that chains on one dataset do not all favour the same mode.
         first = prior_fit(model.spaces[h], len(active), target.dtype)
-        aside = streams.unit(streams.bits(keys, 2**31, (len(net),))) - 0.5
-        first = first._replace(loc=first.place(aside))
+        offset = streams.uniform(streams.bits(keys, 2**31, (size,))) - 0.5
+        first = first._replace(loc=first.place(offset))
 
-    def one_round(carry: tuple[Array, _Round, Array]) -> tuple[Array, _Round, Array]:
+    def one_round(carry: tuple[Array, _State, Array]) -> tuple[Array, _State, Array]:
         count, old, history = carry
-        v = shifted(net, keys, 2 * count)
-        seen, log_likelihood = _explore(target, old.fit, v, power.astype(dtype))
-        u, log_weights = seen.u, _below_top(seen.log_mass)
-        log_mass = seen.log_mass.max(0) + jnp.log(jnp.exp(log_weights).sum(0))
-        quality = jnp.nan_to_num(_effective_share(log_weights))
-        rough = quality < _EFFECTIVE_SHARE
-        heat = jax.lax.cond(
-            (rough & ~old.done).any(), _temperature, lambda w: jnp.ones_like(w[0]), log_weights
-        )
-        weights = jnp.exp(log_weights * jnp.where(rough, heat, 1))
-        fit = refit(target, old.fit, u, weights / weights.sum(0))
-        fit = fit._replace(skew=jnp.where(rough, 0, fit.skew))
-        wider = old.fit._replace(root=3 * old.fit.root, inverse=old.fit.inverse / 3)
-        fit = lanes.where(jnp.isfinite(fit.log_volume), fit, wider)
+        v = digitally_shifted(sobol_set, keys, 2 * count)
+        points, log_likelihood = draw_population(target, old.fit, v, jnp.asarray(power, dtype))
+        log_weights = relative_log_weights(points.log_mass)
+        log_mass = points.log_mass.max(0) + jnp.log(jnp.exp(log_weights).sum(0))
+        quality = jnp.nan_to_num(effective_share(log_weights))
+        rough = quality < _USABLE_SHARE
+        fit = _tempered_refit(target, old, points, log_weights, rough)
 
-        # Resample a point by its weight from each of a few groups, and the start from those.
-        luck = streams.unit(streams.bits(keys, 2 * count + 1, (len(log_weights),)))
-        lots = log_weights - jnp.log(-jnp.log(luck))
-        rows = jnp.concatenate([u, jnp.stack([log_likelihood, *seen[1:], lots.astype(dtype)])])
-        groups = rows.reshape(len(rows), _GROUPS, -1, len(active))
-        picks = jax.vmap(lambda group: best_point(group, group[-1]), 1, 1)(groups)
-        drawn = best_point(picks[: len(u) + 1], picks[-1])
+        uniforms = streams.uniform(streams.bits(keys, 2 * count + 1, (len(log_weights),)))
+        picks = _resample(points, log_likelihood, log_weights, uniforms)
         history = history.at[:, count].set(jnp.where(old.done, -jnp.inf, picks), mode="drop")
+        drawn = _Resampled.unpacked(_winner(picks))
         start, value = lanes.where(
-            quality > 0, (drawn[:-1], drawn[-1]), (old.start, old.log_likelihood)
+            quality > 0, (drawn.u, drawn.log_likelihood), (old.start, old.start_log_likelihood)
         )
-        done = (quality > _GOOD_SHARE) | (~rough & (old.quality >= _EFFECTIVE_SHARE))
+
+        done = (quality > _GOOD_SHARE) | (~rough & (old.quality >= _USABLE_SHARE))
         done |= (value == -jnp.inf) & (count >= _BLIND_ROUNDS)
-        halfway = lanes.where(count == rounds // 2, fit, old.halfway)
-        new = _Round(fit, halfway, start, value, log_mass, quality, done)
+        halfway_fit = lanes.where(count == rounds // 2, fit, old.halfway_fit)
+        new = _State(fit, halfway_fit, start, value, log_mass, quality, done)
         return count + 1, lanes.where(old.done, old, new), history
 
-    size, nothing = len(first.loc), jnp.full_like(first.loc[0], -jnp.inf)
-    state = _Round(first, first, first.loc, nothing, nothing, 0 * first.skew[0], ~active)
-    kept = ROUNDS if size <= FEW_PARAMETERS else 1  # the others have `modes`
-    history = jnp.broadcast_to(nothing, (size + 4, kept, _GROUPS, len(active)))
-    _, (fit, halfway, start, value, log_mass, quality, done), history = jax.lax.while_loop(
+    nothing = jnp.full_like(first.loc[0], -jnp.inf)
+    state = _State(first, first, first.loc, nothing, nothing, 0 * first.skew[0], ~active)
+    # With more parameters, the climbs behind `modes` have a better view than the rounds.
+    remembered = _REMEMBERED_ROUNDS if size <= FEW_PARAMETERS else 1
+    history = jnp.broadcast_to(nothing, (size + 4, remembered, _POINTS_PER_ROUND, len(active)))
+    _, state, history = jax.lax.while_loop(
         lambda carry: (carry[0] < rounds) & ~carry[1].done.all(),
         one_round,
         (jnp.array(0), state, history),
     )
+
+    fit, lost_share = state.fit, jnp.zeros_like(nothing)
+    if (visited := _visited(history, modes, state.log_mass)) is not None:
+        fit, lost_share = widened_to_span(target, fit, state.log_mass, visited)
+    return WarmupResult(
+        fit,
+        state.start,
+        cast(target.constrain(state.start)[0], jnp.float64),
+        state.start_log_likelihood,
+        state.quality,
+        _drifting(target, state),
+        _resolution(target, state.fit),
+        lost_share,
+    )
+
+
+def _tempered_refit(
+    target: Target, old: _State, points: VisitedPoints, log_weights: PerPoint, rough: PerLane
+) -> Fit:
+    """The next fit. In `rough` lanes it is symmetric, and follows tempered weights."""
+    beta = jax.lax.cond(
+        (rough & ~old.done).any(),
+        partial(inverse_temperature, wanted_share=_USABLE_SHARE),
+        lambda log_weights: jnp.ones_like(log_weights[0]),
+        log_weights,
+    )
+    weights = jnp.exp(log_weights * jnp.where(rough, beta, 1))
+    fit = refit(target, old.fit, points.u, weights / weights.sum(0))
+    fit = fit._replace(skew=jnp.where(rough, 0, fit.skew))
+    # Where no point had any density, look three times as far.
+    wider = old.fit._replace(root=3 * old.fit.root, inverse=old.fit.inverse / 3)
+    return lanes.where(jnp.isfinite(fit.log_volume), fit, wider)
+
+
+def _resample(
+    points: VisitedPoints, log_likelihood: PerPoint, log_weights: PerPoint, uniforms: PerPoint
+) -> Annotated[Array, "size+4 groups lanes"]:
+    """One point from each of a few groups, drawn by weight, as a packed `_Resampled`.
+
+    By the Gumbel-max trick (Gumbel, 1954), the point whose log weight is largest after adding
+    Gumbel noise is a draw by weight. The largest key among the groups is then a draw from them all.
+    """
+    keys = (log_weights - jnp.log(-jnp.log(uniforms))).astype(points.u.dtype)
+    rows = _Resampled(points.u, log_likelihood, *points[1:], keys).packed()
+    groups = rows.reshape(len(rows), _POINTS_PER_ROUND, -1, rows.shape[-1])
+    return jax.vmap(_winner, 1, 1)(groups)
+
+
+def _winner(rows: Annotated[Array, "size+4 points lanes"]) -> Annotated[Array, "size+4 lanes"]:
+    """Of some packed `_Resampled` points, the one with the largest key."""
+    return best_point(rows, _Resampled.unpacked(rows).gumbel_key)
+
+
+def _visited(history: Array, modes: Modes | None, log_mass: PerLane) -> VisitedPoints | None:
+    """Where the warm-up saw mass that its final fit may have left behind."""
+    past = _Resampled.unpacked(history)
+    size = len(past.u)
+    if size <= FEW_PARAMETERS:
+        return VisitedPoints(past.u, past.log_posterior, past.log_mass)
+    if modes is None:
+        return None
+    # The other modes are taken to have the shape of the highest.
+    log_masses = log_mass + modes.relative_height[None]
+    log_heights = log_masses - modes.fit.log_volume - size * math.log(2 * math.pi) / 2
+    return VisitedPoints(modes.u[:, None], log_heights, log_masses)
+
+
+def _drifting(target: Target, state: _State) -> PerLane:
+    fit, halfway = state.fit, state.halfway_fit
     growth = jnp.log(lanes.diagonal(fit.root) / lanes.diagonal(halfway.root)).max(0)
     travel = jnp.where(target.circular[:, None], 0, jnp.abs(halfway.standardise(fit.loc))).max(0)
-    drifting = ~done & ~((growth < _DRIFT) & (travel < 10 * _DRIFT))
-    floor = jnp.asarray(model.spaces[h].mask("bounded"), dtype)[:, None]
-    rounding = jnp.finfo(dtype).eps * (jnp.abs(fit.loc) + floor)
-    resolution = (lanes.diagonal(fit.root) / rounding).min(0)
-    params = cast(target.constrain(start)[0], jnp.float64)
-    lost = jnp.zeros_like(value)
-    if size <= FEW_PARAMETERS:
-        fit, lost = spanning(target, fit, log_mass, Seen(history[:size], *history[-3:-1]))
-    elif modes is not None:
-        # The other modes are taken to have the shape of the highest.
-        masses = log_mass + modes.depth[None]
-        heights = masses - first.log_volume - size * math.log(2 * math.pi) / 2
-        fit, lost = spanning(target, fit, log_mass, Seen(modes.u[:, None], heights, masses))
-    return Warm(fit, start, params, value, quality, drifting, resolution, lost)
+    return ~state.done & ~((growth < _DRIFT) & (travel < 10 * _DRIFT))
 
 
-@kernel
-def laplace(
-    model: BaseModel,
-    summaries: Any,
-    keys: Array,
-    net: Array,
-    power: Array,
-    ticks: Array,
-    *,
-    h: int,
-    dtype: str,
-) -> Modes:
-    """A start for many parameters or an improper prior, from climbs on opposite sides of it."""
-    target = Target(model, summaries, h, jnp.dtype(dtype))
-    prior = prior_fit(model.spaces[h], keys.shape[1], target.dtype)
-
-    def density(u: Array) -> Array:
-        return log_posterior(*target(u), power.astype(dtype))
-
-    u, _, log_weights = population(target, prior, shifted(net, keys, jnp.array(2**31)))
-    best, other = best_point(u, log_weights), u[:, 0]
-    starts = jnp.stack([best, 2 * prior.loc - best, other, 2 * prior.loc - other])
-    peaks = jax.lax.map(lambda start: climb(density, start, prior.root, ticks), starts)
-    places = jnp.swapaxes(peaks.u, 0, 1)
-    mode = best_point(places, peaks.value)
-    slopes, hessian = jax.lax.map(
-        lambda axis: jax.jvp(lambda u: value_and_gradient(density, u)[1], (mode,), (axis,)),
-        unit_vectors(mode),
-    )
-    # The Cholesky factor of the reversed precision gives a lower-triangular root of its inverse.
-    inverse, root = (
-        lanes.transposed(part[::-1, ::-1]) for part in lanes.cholesky(-hessian[::-1, ::-1])
-    )
-    newton = mode + lanes.matvec(root, lanes.matvec(lanes.transposed(root), slopes[0]))
-    before, after = jax.lax.map(density, jnp.stack([mode, newton]))
-    fit = Fit(jnp.where(after > before, newton, mode), root, inverse, prior.skew)
-    fit = lanes.where(jnp.isfinite(fit.log_volume), fit, prior._replace(loc=mode))
-    return Modes(fit, places, jnp.where(peaks.converged, peaks.value - before, -jnp.inf))
+def _resolution(target: Target, fit: Fit) -> PerLane:
+    # A bounded parameter goes through exp(u), whose rounding is that of u = 1 even near u = 0.
+    floor = jnp.asarray(target.space.mask("bounded"), target.dtype)[:, None]
+    rounding = jnp.finfo(target.dtype).eps * (jnp.abs(fit.loc) + floor)
+    return (lanes.diagonal(fit.root) / rounding).min(0)

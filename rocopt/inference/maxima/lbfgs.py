@@ -1,7 +1,10 @@
-"""Maximisation in every lane at once, by Optax's L-BFGS with one evaluation a tick."""
+"""Maximisation in every lane at once, by Optax's L-BFGS (Liu and Nocedal, 1989).
+
+A trust radius replaces the line search, so that every tick is one evaluation and no lane waits.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,94 +12,126 @@ import optax
 from jax import Array
 
 from rocopt.compute import lanes
+from rocopt.compute.axes import Matrices, PerLane, PerPoint, Scalar, Vectors
 from rocopt.compute.kernels import kernel
 from rocopt.inference.fit.pseudo_target import Fit
 from rocopt.inference.target import Target, value_and_gradient
 from rocopt.models import BaseModel
+from rocopt.models.axes import Summaries
 
-_TOLERANCE = 1e-5
-_QUIET_TICKS = 3
+#: A lane stops after this many steps in a row that each promise less than the tolerance.
+_SMALL_STEPS, _TOLERANCE = 3, 1e-5
+#: The axis of the lanes in Optax's state. They all share one count of the steps.
+_MEMORY_AXES = optax.ScaleByLBFGSState(
+    count=None,  # type: ignore[arg-type]
+    params=-1,
+    updates=-1,
+    diff_params_memory=-1,
+    diff_updates_memory=-1,
+    weights_memory=-1,  # type: ignore[arg-type]
+)
 
 
 class Peak(NamedTuple):
     """The best point seen in each lane, its value, and whether the search ended by itself."""
 
-    u: Array
-    value: Array
-    converged: Array
+    u: Vectors
+    value: PerLane
+    converged: PerLane
 
 
 class _Search(NamedTuple):
-    x: Array
-    value: Array
-    slope: Array
-    step: Array
-    radius: Array
-    quiet: Array
+    """The best point so far, its value and gradient, and the step to try next."""
+
+    x: Vectors
+    value: PerLane
+    gradient: Vectors
+    step: Vectors
+    radius: PerLane
+    small_steps: PerLane
 
 
-def climb(function: Callable[[Array], Array], start: Array, root: Array, ticks: Any) -> Peak:
-    """Maximise `function` of (size, lanes) points, in the coordinates u = start + root · x.
+_Carry = tuple[Array, _Search, optax.ScaleByLBFGSState]
 
-    There is no line search to wait for. A trial that fails shrinks the lane's trust radius, and
-    every trial, failed or not, teaches L-BFGS some curvature.
+
+def climb(
+    function: Callable[[Vectors], PerLane], start: Vectors, root: Matrices, ticks: Scalar
+) -> Peak:
+    """Maximise `function` within `ticks` evaluations, in the coordinates u = start + root · x.
+
+    A trial that fails shrinks the lane's trust radius. Every trial, failed or not, gives L-BFGS a
+    curvature pair.
     """
     lbfgs = optax.scale_by_lbfgs(memory_size=min(2 + len(start), 12))
-    shared_count = optax.ScaleByLBFGSState(None, -1, -1, -1, -1, -1)  # type: ignore[arg-type]
-    precondition = jax.vmap(lbfgs.update, (-1, shared_count, -1), (-1, shared_count))
+    precondition = jax.vmap(lbfgs.update, (-1, _MEMORY_AXES, -1), (-1, _MEMORY_AXES))
 
-    def dot(a: Array, b: Array) -> Array:
-        return lanes.total(a * b)
-
-    def tick(carry: tuple[Array, _Search, Any]) -> tuple[Array, _Search, Any]:
+    def tick(carry: _Carry) -> _Carry:
         count, old, memory = carry
         trial = old.x + old.step
-        value, slope = value_and_gradient(function, start + lanes.matvec(root, trial))
-        slope = lanes.matvec(lanes.transposed(root), jnp.where(jnp.isfinite(slope), slope, 0))
-        better = (value > old.value) & (old.quiet < _QUIET_TICKS)
-        x, value, kept_slope = (
-            jnp.where(better, *pair)
-            for pair in ((trial, old.x), (value, old.value), (slope, old.slope))
+        value, in_u = value_and_gradient(function, start + lanes.matvec(root, trial))
+        at_trial = lanes.matvec(lanes.transposed(root), jnp.where(jnp.isfinite(in_u), in_u, 0))
+        stopped = old.small_steps >= _SMALL_STEPS
+        better = (value > old.value) & ~stopped
+        x, value, gradient = lanes.where(
+            better, (trial, value, at_trial), (old.x, old.value, old.gradient)
         )
 
-        # Keep the curvature along the step positive, and moderate after an overshoot.
-        change, length = old.slope - slope, jnp.sqrt(dot(old.step, old.step))
-        bend, promised = dot(change, old.step), dot(old.slope, old.step)
-        usable = (bend > 0) & (better | (bend < 10 * promised))
-        assumed = old.step * promised * jnp.where(better, 0.25, 4) / (length**2 + 1e-30)
-        change = jnp.where(usable, change, assumed)
-        memory = memory._replace(params=-old.step, updates=-kept_slope - change)
-        descent, memory = precondition(-kept_slope, memory, jnp.zeros_like(x))
+        # Optax minimises, and forms its pair from the last point and gradient that it remembers.
+        # Those are set so that the pair is this trial's, whether or not the trial was accepted.
+        length = jnp.sqrt(_dot(old.step, old.step))
+        change = _gradient_change(old, at_trial, length, better)
+        memory = memory._replace(params=-old.step, updates=-gradient - change)
+        descent, memory = precondition(-gradient, memory, jnp.zeros_like(x))
 
         radius = jnp.where(better, jnp.maximum(old.radius, 3 * length), length / 3)
-        step = -jnp.where(dot(descent, kept_slope) < 0, descent, -kept_slope)
-        step = jnp.nan_to_num(step * jnp.minimum(1, radius / jnp.sqrt(dot(step, step))))
-        still = (dot(step, kept_slope) < _TOLERANCE) | (old.quiet >= _QUIET_TICKS)
-        quiet = jnp.where(still, old.quiet + 1, 0)
-        return count + 1, _Search(x, value, kept_slope, step, radius, quiet), memory
+        step = -jnp.where(_dot(descent, gradient) < 0, descent, -gradient)
+        step = jnp.nan_to_num(step * jnp.minimum(1, radius / jnp.sqrt(_dot(step, step))))
+        small = (_dot(step, gradient) < _TOLERANCE) | stopped
+        small_steps = jnp.where(small, old.small_steps + 1, 0)
+        return count + 1, _Search(x, value, gradient, step, radius, small_steps), memory
 
-    def searching(carry: tuple[Array, _Search, Any]) -> Array:
-        return (carry[0] < ticks) & (carry[1].quiet < _QUIET_TICKS).any()
+    def searching(carry: _Carry) -> Array:
+        count, search, _ = carry
+        return (count < ticks) & (search.small_steps < _SMALL_STEPS).any()
 
     zero, one = jnp.zeros_like(start), jnp.ones_like(start[0])
     first = _Search(zero, -jnp.inf * one, zero, zero, one, jnp.zeros(one.shape, int))
-    memory = jax.vmap(lbfgs.init, -1, shared_count)(zero)
+    memory = jax.vmap(lbfgs.init, -1, _MEMORY_AXES)(zero)
     memory = memory._replace(weights_memory=memory.weights_memory.astype(start.dtype))
     _, last, _ = jax.lax.while_loop(searching, tick, (jnp.array(0), first, memory))
-    return Peak(start + lanes.matvec(root, last.x), last.value, last.quiet >= _QUIET_TICKS)
+    return Peak(start + lanes.matvec(root, last.x), last.value, last.small_steps >= _SMALL_STEPS)
 
 
-def best_point(u: Array, values: Array) -> Array:
-    """The point with the largest value in each lane, of (size, points, lanes)."""
-    places = jnp.arange(len(values), dtype=jnp.int32)[:, None]
-    best = jnp.where(values == values.max(0), places, 0).max(0)
-    return jnp.take_along_axis(u, best[None, None], 1)[:, 0]
+def _gradient_change(old: _Search, at_trial: Vectors, length: PerLane, better: PerLane) -> Vectors:
+    """The fall in the gradient over the last step, for L-BFGS to learn the curvature from.
+
+    L-BFGS needs that curvature positive, and one measured far past the peak would mislead it. In
+    either case it is given a curvature that makes the next step 4 times longer, or shorter.
+    """
+    change = old.gradient - at_trial
+    curvature, promised_gain = _dot(change, old.step), _dot(old.gradient, old.step)
+    usable = (curvature > 0) & (better | (curvature < 10 * promised_gain))
+    assumed = old.step * promised_gain * jnp.where(better, 0.25, 4) / (length**2 + 1e-30)
+    return jnp.where(usable, change, assumed)
+
+
+def _dot(a: Vectors, b: Vectors) -> PerLane:
+    return lanes.unrolled_sum(a * b)
+
+
+def best_point(
+    points: Annotated[Array, "rows points lanes"], values: PerPoint
+) -> Annotated[Array, "rows lanes"]:
+    """The point with the largest value in each lane. XLA's `argmax` would be much slower."""
+    numbers = jnp.arange(len(values), dtype=jnp.int32)[:, None]
+    best = jnp.where(values == values.max(0), numbers, 0).max(0)
+    return jnp.take_along_axis(points, best[None, None], 1)[:, 0]
 
 
 @kernel
 def maximise(
-    model: BaseModel, summaries: Any, fit: Fit, start: Array, ticks: Array, *, h: int
+    model: BaseModel, summaries: Summaries, fit: Fit, start: Vectors, ticks: Scalar, *, h: int
 ) -> Peak:
     """The likelihood's maximum over the prior's support, from `start`."""
     target = Target(model, summaries, h, fit.loc.dtype)
-    return climb(target.height, start, fit.root, ticks)
+    return climb(target.log_likelihood_at, start, fit.root, ticks)

@@ -2,12 +2,17 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import numpy as np
 
+from rocopt.compute.axes import Mask, PerRow
 from rocopt.models.space import Space
 
-# In u, 25 takes a bounded parameter 1e11 times nearer to its bound, or further from it.
+HostVectors = Annotated[np.ndarray, "size lanes"]
+
+# How far a climb must move in u to be suspect. On a logarithmic axis, 25 takes a parameter 1e11
+# times nearer to its bound, or further from it. Other axes are measured in the prior's sd.
 _FAR_IN_LOGS, _FAR_IN_SDS = 25.0, 1e9
 
 
@@ -17,28 +22,30 @@ class UnboundedMaximum(UserWarning):
 
 def unbounded(
     spaces: Sequence[Space],
-    start: np.ndarray,
-    end: np.ndarray,
-    value: np.ndarray,
-    evaluate: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
-    """Which lanes' climbs went out of all proportion, and were still gaining out there.
+    start: HostVectors,
+    end: HostVectors,
+    value: PerRow,
+    function: Callable[[HostVectors], PerRow],
+) -> Mask:
+    """The lanes in which `function` seems to rise without limit.
 
-    `start` and `end` hold the u of each of `spaces` in turn, and `value` is the height at `end`.
+    A climb went from `start` to `end`, where it reached `value`. Each point is the u of each of
+    `spaces` in turn. The function is taken to be unbounded if the climb moved an extreme distance,
+    and if `value` is more than 1 above the function at half of that extreme distance.
     """
     limits = []
     for space in spaces:
         in_logs = space.mask("bounded") | np.isin(np.arange(space.size), space.squeezed)
-        limits.append(
-            np.where(in_logs, _FAR_IN_LOGS, _FAR_IN_SDS * np.diag(space.covariance) ** 0.5)
-        )
-    reach = (np.abs(end - start) / np.concatenate(limits)[:, None]).max(0)
-    if not (far := reach > 1).any():
+        prior_sd = np.diag(space.covariance) ** 0.5
+        limits.append(np.where(in_logs, _FAR_IN_LOGS, _FAR_IN_SDS * prior_sd))
+    distance = (np.abs(end - start) / np.concatenate(limits)[:, None]).max(0)
+    if not (far := distance > 1).any():
         return far
-    return far & (value > evaluate(start + (end - start) / (2 * np.maximum(reach, 1))) + 1)
+    halfway_out = start + (end - start) / (2 * np.maximum(distance, 1))
+    return far & (value > function(halfway_out) + 1)
 
 
-def warn_unbounded(lanes: np.ndarray, what: str) -> None:
+def warn_unbounded(lanes: Mask, what: str) -> None:
     """Say that `what` has no maximum, if that is so in any of the `lanes`."""
     if lanes.any():
         warnings.warn(

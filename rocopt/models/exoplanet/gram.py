@@ -12,6 +12,7 @@ from jax import Array
 from rocopt.compute import lanes
 from rocopt.models.exoplanet.determinant import logdet_of_sum
 from rocopt.models.model import Model
+from rocopt.compute.platform import on_cpu
 
 _CENTRING_STEPS = 3
 _CACHED_VALUES = 2**15
@@ -70,7 +71,7 @@ class GramModel(Model):
     def summarise(self, xs: Any) -> Expansion:
         # On a CPU, a few large datasets at a time stay in cache.
         each = sum(leaf[0].size for leaf in jax.tree.leaves(xs))
-        group = 2 ** (_CACHED_VALUES // each).bit_length() if jax.default_backend() == "cpu" else 0
+        group = 2 ** (_CACHED_VALUES // each).bit_length() if on_cpu() else 0
         blocks, power = lanes.lanes_last(jax.lax.map(self.gram, xs, batch_size=group))
         channels = range(len(blocks) - 1)
         start = jnp.zeros((len(channels), len(power)))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rocopt.compute.kernels import Node
+from rocopt.compute.nodes import Node
 
 MAX_CELLS = 2**24
 _TAPS, _BETA = 8, 18.64

@@ -52,6 +52,8 @@ class RadarLikelihood(GuidedModel):
     def samples(self) -> int:
         return len(self.spectrum)
 
+    uniforms = 7  # 3 for a place in delay and frequency, and 4 for `draw_inner`
+
     @property
     def multimodal(self) -> bool:
         return bool(self.bank.searched.any())

@@ -145,7 +145,7 @@ class Radar(RadarLikelihood):
         """The whitened energy, which is Gamma(pulses · samples) in such noise."""
         return self.whiten(x).energy / self.spaces[0].fixed.get("noise_power", 1.0)
 
-    def sampling_families(self) -> tuple[BaseModel, ...]:
+    def tail_proposals(self) -> tuple[BaseModel, ...]:
         return (LoudNoise(self),)
 
     def theory(self, pfa: Any, snr_db: Any = None) -> dict[str, np.ndarray]:

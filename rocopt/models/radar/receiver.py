@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rocopt.compute.kernels import Node
+from rocopt.compute.nodes import Node
 from rocopt.models.radar.fluctuation import Amplitude, log_i0, root
 
 
