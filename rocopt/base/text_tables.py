@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rocopt.base.files import read_text
+from rocopt.base.formats import conversion
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -28,7 +29,7 @@ class TextTable:
 
     def __init__(self, path: Path, limit: int) -> None:
         self.path = path
-        whole = read_text(path, limit).replace("−", "-").splitlines()
+        whole = read_text(path, limit, conversion(path)).replace("−", "-").splitlines()
         every = enumerate((_COMMENT.sub("", line) for line in whole), start=1)
         self._lines = {n: line for n, line in every if line.strip(",;|\t \xa0\x1a")}
         self._separator = _separator(list(self._lines.values()))

@@ -223,7 +223,8 @@ def checked(section: Any, table: Any, prefix: str) -> Any:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    if not (text := read_text(path, MAX_BYTES).replace("\xa0", " ")).strip():
+    text = read_text(path, MAX_BYTES, "Give a study file, which is TOML text.").replace("\xa0", " ")
+    if not text.strip():
         raise ValueError(f"{path} is empty. For the default study, give no file.")
     try:
         return tomllib.loads(text)

@@ -19,7 +19,13 @@ from rocopt.imaging.noise import StationaryNoise
 from rocopt.imaging.observation import Observation, load, pair
 from rocopt.imaging.reading import Input
 from rocopt.imaging.scores import Arrays, Scorer, Scores, blank, chunk_size, one_blas_thread
-from rocopt.imaging.writing import FILES, refuse_to_replace, write_search
+from rocopt.imaging.writing import (
+    CANDIDATES,
+    FILES,
+    refuse_to_replace,
+    write_candidates,
+    write_maps,
+)
 from rocopt.runs.collect import Progress, Task, collect
 from rocopt.runs.matching import digest
 from rocopt.runs.store import folder_path, read_manifest
@@ -44,11 +50,24 @@ class Search(Scores, Tabular):
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write candidates.csv, and each map as FITS."""
-        write_search(self, folder, overwrite)
+        folder, observation = Path(folder), self.field.observation
+        if not overwrite:
+            refuse_to_replace(folder / name for name in FILES)
+        folder.mkdir(parents=True, exist_ok=True)
+        cards = {
+            "STAR_X": (observation.center[0], "0-based pixel"),
+            "STAR_Y": (observation.center[1], "0-based pixel"),
+            "FWHM": (observation.fwhm, "pixels"),
+            "ZETA": (self.scorer.zeta, "threshold on LR of the PLR"),
+            "SEED": (self.scorer.seed, ""),
+        }
+        write_maps(folder, self, cards)
+        write_candidates(folder, self.candidates, len(self.field.spectra))
 
     def _table(self) -> Table:
         title = f"Candidates with BF < {self.scorer.zeta:g}: {len(self.candidates)}."
-        title += f" The strongest {SHOWN}:" * (len(self.candidates) > SHOWN)
+        if len(self.candidates) > SHOWN:
+            title += f" The strongest {SHOWN}:"
         forms = {"x": ".2f", "y": ".2f", "separation": ".2f", "theta": ".1f"}
         forms |= {"log_bf01": ".1f", "plr": ".3f", "snr": ".1f", "flux": ".4g", "flux_sd": ".3g"}
         rows = [
@@ -125,7 +144,7 @@ def search(
         field=field,
         scorer=scorer,
     )
-    if folder and not (folder / "candidates.csv").exists():  # the last file to be written
+    if folder and not (folder / CANDIDATES).exists():  # the last file to be written
         found.save(folder, overwrite=True)
     return found
 

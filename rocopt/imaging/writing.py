@@ -1,15 +1,16 @@
 """Maps as FITS and tables as CSV."""
 
 import csv
-import os
-from collections.abc import Iterable, Sequence
+import io
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from rocopt.base.files import rendered, write_atomically
+from rocopt.imaging.candidates import Candidate
 from rocopt.imaging.reading import astropy_fits
-
-if TYPE_CHECKING:
-    from rocopt.imaging.maps import Search
+from rocopt.imaging.scores import Scores
 
 MAPS = {
     "log_bf01": "ln BF, no source over source",
@@ -20,7 +21,8 @@ MAPS = {
     "flux_sd": "posterior sd, in units of the PSF",
 }
 COLUMNS = ("x", "y", "separation", "theta", "log_bf01", "plr", "flux", "flux_sd")
-FILES = ("candidates.csv", *(f"{name}.fits" for name in MAPS))
+CANDIDATES = "candidates.csv"
+FILES = (CANDIDATES, *(f"{name}.fits" for name in MAPS))
 
 
 def refuse_to_replace(paths: Iterable[Path]) -> None:
@@ -30,35 +32,38 @@ def refuse_to_replace(paths: Iterable[Path]) -> None:
             raise ValueError(f"{path} exists. Move it, or choose another place.")
 
 
-def write_search(found: "Search", folder: str | os.PathLike[str], overwrite: bool) -> None:
-    """Write `FILES`."""
-    folder, fits, observation = Path(folder), astropy_fits(), found.field.observation
-    if not overwrite:
-        refuse_to_replace(folder / name for name in FILES)
-    folder.mkdir(parents=True, exist_ok=True)
+def write_maps(folder: Path, maps: Scores, cards: Mapping[str, tuple[float, str]]) -> None:
+    """A FITS file for each of `MAPS`. `cards` has the value and comment of each header keyword."""
     for name, meaning in MAPS.items():
-        hdu = fits.PrimaryHDU(getattr(found, name))
+        hdu = astropy_fits().PrimaryHDU(getattr(maps, name))
         hdu.header["CONTENT"] = name, meaning
-        hdu.header["STAR_X"] = observation.center[0], "0-based pixel"
-        hdu.header["STAR_Y"] = observation.center[1], "0-based pixel"
-        hdu.header["FWHM"] = observation.fwhm, "pixels"
-        hdu.header["ZETA"] = found.scorer.zeta, "threshold on LR of the PLR"
-        hdu.header["SEED"] = found.scorer.seed
+        hdu.header.update(cards)
         hdu.header["COMMENT"] = "Positions are at rotation angle 0. NaN: not searched, or failed."
-        hdu.writeto(folder / f"{name}.fits", overwrite=True)
-    fluxes = len(found.field.spectra)
-    channels = range(fluxes if fluxes > 1 else 0)
-    header = [*COLUMNS, *(f"{name}_{c}" for c in channels for name in ("flux", "flux_sd"))]
-    rows = [
-        [getattr(candidate, name) for name in COLUMNS]
-        + [v[c] for c in channels for v in (candidate.channel_flux, candidate.channel_flux_sd)]
-        for candidate in found.candidates
-    ]
-    write_table(folder / "candidates.csv", header, rows)
+        write_atomically(folder / f"{name}.fits", rendered(hdu.writeto))
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    """Numbers to 7 digits."""
-    with path.open("w", newline="", encoding="utf-8") as file:
-        cells = ([v if isinstance(v, str) else f"{v:.7g}" for v in row] for row in rows)
-        csv.writer(file, lineterminator="\n").writerows([header, *cells])
+def write_candidates(folder: Path, candidates: Iterable[Candidate], fluxes: int) -> None:
+    """One row per candidate. If each has several `fluxes`, one per channel, all are listed."""
+    channels = range(fluxes) if fluxes > 1 else range(0)
+    header = list(COLUMNS)
+    for channel in channels:
+        header += [f"flux_{channel}", f"flux_sd_{channel}"]
+    rows = []
+    for candidate in candidates:
+        row = [getattr(candidate, name) for name in COLUMNS]
+        for channel in channels:
+            row += [candidate.channel_flux[channel], candidate.channel_flux_sd[channel]]
+        rows.append(row)
+    write_table(folder / CANDIDATES, header, rows)
+
+
+def write_table(
+    path: Path, header: Sequence[str], rows: Iterable[Iterable[str | float | np.number]]
+) -> None:
+    """A CSV file, with numbers to 7 significant digits."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow([cell if isinstance(cell, str) else f"{cell:.7g}" for cell in row])
+    write_atomically(path, text.getvalue().encode())

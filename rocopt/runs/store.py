@@ -14,6 +14,8 @@ from typing import Any
 import filelock
 import numpy as np
 
+from rocopt.base.files import write_atomically
+
 FORMAT = 1
 MANIFEST = "manifest.json"
 TASK_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,99}")
@@ -166,19 +168,9 @@ class Store:
         return f"{self.manifest['id']} {task} {first}".encode()
 
     def _replace(self, path: Path, content: bytes, flush: bool) -> None:
-        draft = self.folder / f".rocopt-{uuid.uuid4().hex}.draft"
         with _saving(self.folder):
-            try:
-                with open(draft, "wb") as file:
-                    file.write(content)
-                    if flush:
-                        file.flush()
-                        os.fsync(file.fileno())
-                path.parent.mkdir(parents=True, exist_ok=True)
-                os.replace(draft, path)
-            except BaseException:
-                draft.unlink(missing_ok=True)
-                raise
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content, draft_folder=self.folder, flush=flush)
 
 
 def row_count(arrays: Arrays) -> int:
