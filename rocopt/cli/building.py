@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import re
 import runpy
 import sys
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
+from rocopt.base.formats import binary_format
 from rocopt.cli.data import read_arrays
 from rocopt.cli.kinds import MODELS
 from rocopt.cli.study_file import known, known_keys
@@ -62,7 +64,7 @@ class Builder:
             model = self.python(kind) if is_own else MODELS[known(kind, MODELS, "kind")]
             if not isinstance(model, BaseModel) and callable(model):
                 arguments = _matched(model, arguments)
-                model = model(**{key: self.value(item, key) for key, item in arguments.items()})
+                model = model(**{k: self.value(v, k, is_own) for k, v in arguments.items()})
             elif arguments:
                 raise ValueError(
                     f"{kind} is not a function, so it takes no {', '.join(arguments)}. Make it a "
@@ -72,18 +74,28 @@ class Builder:
                 raise TypeError(f"{kind} must give a rocopt model, got {type(model).__name__}.")
             return model
 
-    def value(self, item: Any, where: str) -> Any:
-        """`item`, with its distributions, array files and Python names replaced by the objects."""
+    def value(self, item: object, where: str, for_own_code: bool = False) -> Any:
+        """`item`, with its distributions, array files and Python names replaced by the objects.
+
+        The user's own code may open other kinds of file itself, so it gets their names as text.
+        """
         with naming(where):
             if isinstance(item, str) and _REFERENCE.fullmatch(item):
                 return self.python(item)
-            if isinstance(item, str) and _ARRAY_FILE.fullmatch(item):
+            if isinstance(item, str) and self._names_array_file(item, for_own_code):
                 return read_arrays(self.folder / Path(item).expanduser())
             if not isinstance(item, dict):
                 return item
             name, rest = split(item, "distribution")
-            rest = {key: self.value(part, key) for key, part in rest.items()}
+            rest = {key: self.value(part, key, for_own_code) for key, part in rest.items()}
             return rest if name is None else _distribution(str(name), rest)
+
+    def _names_array_file(self, text: str, for_own_code: bool) -> bool:
+        if _ARRAY_FILE.fullmatch(text):
+            return True
+        if for_own_code or not Path(text).suffix:
+            return False
+        return binary_format(Path(text)) is not None or os.path.isfile(self.folder / text)
 
     def detector(self, text: str) -> Detector:
         """A built-in detector as it is written in Python, or one from the user's file."""
@@ -131,19 +143,20 @@ def parse_detector(text: str) -> Detector:
         raise ValueError("leave out the Bayes rule here: a [costs] table adds it, with the risks.")
     kind = DETECTORS[known(name, DETECTORS, "detector")]
     try:
-        call = ast.parse(f"f({rest.strip() if bracket else ')'}", mode="eval").body
+        source = f"f({rest.strip()}" if bracket else "f()"
+        call = ast.parse(source, mode="eval").body
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
             raise ValueError
         values = [ast.literal_eval(node) for node in call.args]
         named = {str(word.arg): ast.literal_eval(word.value) for word in call.keywords}
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two: deep nesting
         raise ValueError(f"cannot read {text!r}. Write it like PLR(zeta0=1, p0=0.9).") from None
     with naming(text):
         return kind(*values, **known_keys(named, inspect.signature(kind).parameters))
 
 
 def stored_detector(text: str, detectors: Sequence[Detector]) -> Detector:
-    """The detector that `text` names, if its scores are among those of `detectors`."""
+    """The detector that `text` names. It is refused unless `detectors` give all its scores."""
     for detector in detectors:
         if short_name(text) == detector.name:
             return detector
@@ -159,7 +172,7 @@ def stored_detector(text: str, detectors: Sequence[Detector]) -> Detector:
 
 
 def _matched(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """`arguments`, if they are the ones that `function` takes."""
+    """`arguments`, spelt as `function` spells them. Unknown and missing ones are refused."""
     parameters = dict(inspect.signature(function).parameters)
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return dict(arguments)
@@ -187,8 +200,11 @@ def _distribution(name: str, arguments: dict[str, Any]) -> dist.Distribution:
 
 
 def _run_file(path: Path) -> dict[str, Any]:
-    """A Python file's names. It and the modules beside it stay unimported, so that their
-    functions are sent to a cluster's workers by value."""
+    """Run a Python file, and return the names that it defines.
+
+    Neither it nor the modules beside it stay in `sys.modules`. Their functions are therefore sent
+    to a cluster's workers by value, and the workers need no copy of the files.
+    """
     if not path.is_file():
         raise ValueError(f"there is no file {path}.")
     before = set(sys.modules)

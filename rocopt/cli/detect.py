@@ -10,7 +10,7 @@ import numpy as np
 
 import rocopt
 from rocopt.base.display import printable
-from rocopt.base.files import write_json
+from rocopt.base.files import read_text, write_json
 from rocopt.cli import folders
 from rocopt.cli.analyses import panels
 from rocopt.cli.building import Builder, naming, parse_detector
@@ -22,6 +22,7 @@ from rocopt.detectors import Detector, Statistic, load_detector
 from rocopt.models import BaseModel
 
 OUTPUTS = "detection.json", "detection.png"
+MAX_DETECTOR_BYTES = 100_000_000
 
 
 def run(file: StudyFile, data: Path, detector_text: str | None, out: Path | None) -> None:
@@ -39,8 +40,8 @@ def run(file: StudyFile, data: Path, detector_text: str | None, out: Path | None
     rows = found.summary()
     if not model.improper:
         rows["log FBF01(0.5)"] = f"{found.log_fbf01(0.5):.4f} ± {found.log_fbf01_error(0.5):.2g}"
-    if bounds := file.analysis.evidence:
-        low, high = bounds[0], [*bounds, 1 / bounds[0]][1]
+    if bounds := file.analysis.evidence_bounds:
+        low, high = bounds
         rows[f"BF01 against {low:g}, {high:g}"] = found.decision(low, high)
     width = max(map(len, rows))
     print("\n".join(printable(f"{label:<{width}}  {text}") for label, text in rows.items()))
@@ -56,6 +57,7 @@ def _detector(text: str, file: StudyFile, builder: Builder) -> Detector:
             return parse_detector(text)
         if not path.is_file():
             raise ValueError(f"there is no file {path}.")
+        read_text(path, MAX_DETECTOR_BYTES, "Give the JSON file of a saved detector.")
         detector = load_detector(path)
         if not isinstance(detector, Statistic) or detector.supplied:
             return detector

@@ -6,7 +6,7 @@ import json
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
@@ -14,6 +14,10 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 from rocopt.base.files import read_text
 
 MAX_BYTES = 50_000_000
+#: Of tables and lists within one another.
+MAX_DEPTH = 32
+#: Of `detectors`, and of each list under [analysis].
+MAX_LISTED = 100
 
 
 def known(name: str, choices: Collection[str], what: str = "key") -> str:
@@ -46,15 +50,16 @@ def _folded(name: str) -> str:
     return name.strip().lower().replace("-", "").replace("_", "").replace(" ", "")
 
 
-def _whole(value: Any) -> Any:
+def _whole(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _as_list(value: Any) -> Any:
+def _as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-def _as_pairs(value: Any) -> Any:
+def _as_pairs(value: object) -> object:
+    """A list of pairs. A single pair may be written without the outer brackets."""
     return [value] if isinstance(value, list) and value and isinstance(value[0], str) else value
 
 
@@ -66,6 +71,8 @@ Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value,
 #: A list, or its single entry.
 Listed = BeforeValidator(_as_list)
 Pair = Field(min_length=2, max_length=2)
+Limited = Field(max_length=MAX_LISTED)
+NotEmpty = Field(min_length=1)
 
 
 class Section(pydantic.BaseModel):
@@ -75,7 +82,7 @@ class Section(pydantic.BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _spelt(cls, table: Any) -> Any:
+    def _spelt(cls, table: object) -> dict[str, Any]:
         if not isinstance(table, dict):
             raise ValueError(f"it must be a [table] of keys, got {table!r}.")
         return known_keys(table, cls.model_fields)
@@ -84,20 +91,28 @@ class Section(pydantic.BaseModel):
 class Analysis(Section):
     """What to ask of the scores. Changing it computes no dataset again."""
 
-    pfas: Annotated[list[Probability], Listed, Field(min_length=1, max_length=100)] | None = None
+    pfas: Annotated[list[Probability], Listed, NotEmpty, Limited] | None = None
     confidence: Probability | None = None
     level: Probability = 0.95
-    compare: Annotated[list[Annotated[list[str], Pair]], BeforeValidator(_as_pairs)] = []
-    rates: Annotated[list[str], Listed] = []
+    compare: Annotated[list[Annotated[list[str], Pair]], BeforeValidator(_as_pairs), Limited] = []
+    rates: Annotated[list[str], Listed, Limited] = []
     evidence: Annotated[list[Positive], Listed, Field(max_length=2)] = []
-    required_pd: Annotated[list[Probability], Listed] = []
+    required_pd: Annotated[list[Probability], Listed, Limited] = []
     export: Annotated[list[Annotated[Literal["csv", "netcdf", "detectors"], Lower]], Listed] = []
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
-        if self.evidence and self.evidence[0] > (self.evidence[1:] or [1])[0]:
+        if (bounds := self.evidence_bounds) and bounds[0] > bounds[1]:
             raise ValueError("evidence bounds BF01 from low to high, as in [0.1, 10].")
         return self
+
+    @property
+    def evidence_bounds(self) -> tuple[float, float] | None:
+        """The low and high bounds on BF01. Where only the low is given, the high is its inverse."""
+        if not self.evidence:
+            return None
+        low = self.evidence[0]
+        return low, self.evidence[1] if len(self.evidence) == 2 else 1 / low
 
 
 class Sweep(Section):
@@ -110,7 +125,8 @@ class Sweep(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.signals is None if self.setting is None else self.values is None:
+        points = self.signals if self.setting is None else self.values
+        if points is None:
             raise ValueError("give signals, or a setting of the model and its values.")
         return self
 
@@ -139,7 +155,7 @@ class StudyFile(Section):
     family: dict[str, Any] | None = None
     signal: Any = None
     null_signal: Any = None
-    detectors: Annotated[list[str], Listed, Field(min_length=1)] | None = None
+    detectors: Annotated[list[str], Listed, NotEmpty, Limited] | None = None
     datasets: Annotated[list[Count], Listed, Field(min_length=1, max_length=2)] = [4000]
     draws: Whole = 1000
     seed: Whole = 0
@@ -165,7 +181,7 @@ class StudyFile(Section):
 
     @property
     def digest(self) -> str:
-        """The same for two files that differ at most in what a saved study can change."""
+        """A hash of the keys that fix the scores, by which a study finds its earlier folder."""
         free = {"datasets", "out", "scheduler", "analysis", "plan"}
         free |= {"costs", "power_envelope", "theory"}
         text = json.dumps(self.model_dump(exclude=free), sort_keys=True, default=str)
@@ -191,7 +207,7 @@ class StudyFile(Section):
         return self
 
 
-def read_study_file(path: Path | None, **options: Any) -> StudyFile:
+def read_study_file(path: Path | None, **options: object) -> StudyFile:
     """The checked file, or the default study. The command's `options` win over the file's keys."""
     folder = Path() if path is None else path.expanduser().parent
     table = {} if path is None else _read_toml(path.expanduser())
@@ -206,30 +222,54 @@ def read_study_file(path: Path | None, **options: Any) -> StudyFile:
     return settings
 
 
-def checked(section: Any, table: Any, prefix: str) -> Any:
-    """`table` as a `section`, or a ValueError that names the first fault."""
+AnySection = TypeVar("AnySection", bound=Section)
+
+
+def checked(section: type[AnySection], table: object, prefix: str) -> AnySection:
+    """`table` as a `section`, or a ValueError that starts with `prefix` and names the first fault."""
     try:
         return section.model_validate(table)
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
     keys = ".".join(part for part in fault["loc"] if isinstance(part, str) and part != "int")
     if fault["type"] == "value_error":
-        text = f"{keys}: " * bool(keys) + str(fault["ctx"]["error"])
-    else:
-        rule = fault["msg"].split(" ", 1)[1].replace(" after validation", "")
-        rule = rule.replace("valid integer", "whole number").replace("valid ", "")
-        text = f"{keys} {rule.replace('dictionary', '[table]')}, got {fault['input']!r}."
-    raise ValueError(prefix + text)
+        reason = fault["ctx"]["error"]
+        raise ValueError(f"{prefix}{keys}: {reason}" if keys else f"{prefix}{reason}")
+    if fault["type"] == "too_long":
+        limit, count = fault["ctx"]["max_length"], len(fault["input"])
+        raise ValueError(f"{prefix}{keys} should have at most {limit} entries, got {count:,}.")
+    # Pydantic's "Input should be a valid integer" becomes "datasets should be a whole number".
+    rule = fault["msg"].split(" ", 1)[1].replace(" after validation", "")
+    rule = rule.replace("valid integer", "whole number").replace("valid ", "")
+    rule = rule.replace("dictionary", "[table]")
+    raise ValueError(f"{prefix}{keys} {rule}, got {fault['input']!r}.")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path, MAX_BYTES, "Give a study file, which is TOML text.").replace("\xa0", " ")
+    text = read_text(path, MAX_BYTES, "Give a study file, which is TOML text.")
     if not text.strip():
         raise ValueError(f"{path} is empty. For the default study, give no file.")
+    too_deep = ValueError(
+        f"{path} has lists or tables more than {MAX_DEPTH} deep within one another. Check its "
+        "brackets, and keep large arrays in .npy files."
+    )
     try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        table = tomllib.loads(text.replace("\xa0", " "))
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
         raise ValueError(
             f"{path} is not valid TOML: {error}. Write key = value, with text in straight quotes, "
             "numbers like 0.5 and paths with /."
         ) from None
+    if _is_deeper(table, MAX_DEPTH):
+        raise too_deep
+    return table
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    """Whether `value` has more than `levels` of lists and tables."""
+    if not isinstance(value, dict | list):
+        return False
+    parts = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(part, levels - 1) for part in parts)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from rocopt.base.arguments import one_of
 from rocopt.imaging.maps import Search
 from rocopt.imaging.scores import Scores, one_blas_thread
+from rocopt.imaging.units import without_unit
 from rocopt.roc import Curve, roc_curve
 
 _SIGNS = {"log_bf01": -1, "plr": 1, "log_glrt2": -1, "snr": 1}
@@ -100,7 +101,7 @@ def trial_rings(
 
 
 def _positive_numbers(name: str, values: ArrayLike) -> np.ndarray:
-    array = np.atleast_1d(values)
+    array = np.atleast_1d(without_unit(name, values, "in pixels or in multiples of the PSF"))
     if array.dtype.kind not in "fiu" or array.ndim > 1 or not array.size:
         raise TypeError(f"{name} must be a number or a list of numbers, got {values!r}.")
     if not np.all(np.isfinite(array) & (array > 0)):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from rocopt.imaging.pixels import fill_gaps
 from rocopt.imaging.psf import Psf, clean_stamp, measure_core
 from rocopt.imaging.reading import Input, read_angles, read_image
+from rocopt.imaging.units import without_unit
 
 MIN_FRAMES, MAX_FRAMES = 3, 1000
 MAX_CHANNELS = 100
@@ -37,6 +38,8 @@ class Observation:
 
     def position(self, separation: ArrayLike, theta: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The pixel coordinates (x, y) at rotation angle 0."""
+        separation = without_unit("separation", separation)
+        theta = without_unit("theta", theta, "in degrees")
         offset = np.asarray(separation) * np.exp(1j * np.radians(theta))
         return self.center[0] + offset.real, self.center[1] + offset.imag
 
@@ -90,13 +93,14 @@ def load(
     frames, notes = read_image(cube, "cube", 3)
     stamps, psf_notes = read_image(psf, "psf", 2)
     notes += psf_notes
-    degrees = read_angles(angles) * (-1 if reverse else 1)
+    degrees = read_angles(angles, frames.shape[:-2]) * (-1 if reverse else 1)
     frames = _channels_first(frames, degrees.size, notes)
     frames, degrees = _drop_empty_frames(frames, degrees, notes)
     _check_rotation(degrees, notes)
     _mask_bad_pixels(frames, notes)
     star = _star(center, frames.shape[2:], notes)
     point_source, measured = _point_source(stamps, len(frames), psf_center)
+    fwhm = without_unit("fwhm", fwhm)
     if fwhm is not None and not 1 <= fwhm <= min(frames.shape[2:]):
         raise ValueError(f"fwhm must be between 1 pixel and the frame's size, got {fwhm}.")
     return Observation(frames, degrees, point_source, star, float(fwhm or measured), tuple(notes))
@@ -104,6 +108,7 @@ def load(
 
 def pair(value: Sequence[float], name: str) -> tuple[float, float]:
     """Two finite numbers."""
+    value = without_unit(name, value)
     try:
         first, second = (float(number) for number in value)
     except (TypeError, ValueError):

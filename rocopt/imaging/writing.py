@@ -9,7 +9,7 @@ import numpy as np
 
 from rocopt.base.files import rendered, write_atomically
 from rocopt.imaging.candidates import Candidate
-from rocopt.imaging.reading import astropy_fits
+from rocopt.imaging.fits_files import astropy_fits
 from rocopt.imaging.scores import Scores
 
 MAPS = {

@@ -17,7 +17,7 @@ def read(tmp_path, text, expected=None):
         "0.5\n-1.25\n30",
         "0.5, -1.25, 3e1,\n",
         "  0.5   -1.25\xa030\n",
-        "\ufeffvolts\r\n0.5\r\n\r\n−1.25\r\n30\r\n,,\r\n",
+        "\ufeffvolts\r\n\r\n0.5\r\n−1.25\r\n30\r\n,,\r\n",
         'Run 7 of 2024\n# a comment\n"x"\n"0.5"\n"-1.25" # odd\n"30"',
         "0,5;-1,25;30",
         ",0\n0,0.5\n1,-1.25\n2,30\n",

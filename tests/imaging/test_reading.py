@@ -94,7 +94,7 @@ def test_wrapped_angles_are_unwrapped_and_columns_flattened():
 )
 def test_angle_text_reads_as_people_save_it(tmp_path, text):
     (tmp_path / "angles.txt").write_bytes(text.encode())
-    np.testing.assert_array_equal(read_angles(tmp_path / "angles.txt"), ANGLES)
+    np.testing.assert_array_equal(read_angles(tmp_path / "angles.txt", [3]), ANGLES)
 
 
 @pytest.mark.parametrize(
