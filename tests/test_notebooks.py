@@ -4,7 +4,9 @@ import ast
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -110,6 +112,18 @@ def test_only_a_missing_rocopt_is_installed_and_never_by_name(source, monkeypatc
     exec(code, {})
     url = source if source.startswith("git") else Path(source).resolve().as_uri()
     assert commands[0][-1].endswith(f"] @ {url}")
+
+
+@pytest.mark.parametrize(("system", "extras"), [("win32", "imaging"), ("linux", "imaging,cuda12")])
+def test_windows_with_an_nvidia_card_installs_the_cpu_wheel(system, extras, monkeypatch):
+    commands = []
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess, "run", lambda command, check: commands.append(command))
+        patch.setattr(importlib.util, "find_spec", lambda name: None)
+        patch.setattr(shutil, "which", lambda name: name)
+        patch.setattr(sys, "platform", system)
+        exec("".join(code_cells(NAMES[0])[0]["source"]), {})
+    assert commands[0][-1].startswith(f"rocopt[{extras}] @ ")
 
 
 def test_results_show_their_numbers_and_keep_names_as_text(imaging_model):

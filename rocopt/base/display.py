@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rocopt.base.spelling import for_stdout
+
 Record = dict[str, Any]
 LINE = 100
 
@@ -26,14 +28,16 @@ class Table:
 
     def __repr__(self) -> str:
         rows = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
+        # A remark may run past its column, so it does not count towards the column's width.
         measured = [row if len(row) == len(self.header) else row[:-1] for row in rows]
         widths = [
             max(len(row[i]) for row in measured if len(row) > i) for i in range(len(self.header))
         ]
         rows.insert(1, ["-" * width for width in widths])
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        notes = [textwrap.fill(printable(note), LINE) for note in self.notes]
-        return "\n".join([printable(self.title), "", *lines, *[""] * bool(notes), *notes])
+        if self.notes:
+            lines += ["", *(textwrap.fill(printable(note), LINE) for note in self.notes)]
+        return "\n".join([printable(self.title), "", *lines])
 
     def _repr_html_(self) -> str:
         return html_table(self.title, self.header, self.rows, self.notes)
@@ -53,14 +57,30 @@ class Tabular:
 
 
 def printable(text: str) -> str:
-    """One line, with nothing that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    """`text` on one line, without control characters, in letters that standard output has."""
+    return for_stdout("".join(letter if letter.isprintable() else " " for letter in text))
+
+
+def stacked(label: str, tables: Sequence[tuple[float, Table]]) -> Table:
+    """Tables of one kind, one for each value of a sweep, as one table that leads with the value."""
+    rows: list[Sequence[str]] = []
+    records: list[Record] = []
+    notes: list[str] = []
+    for value, table in tables:
+        if rows:
+            rows.append([])
+        for i, row in enumerate(row for row in table.rows if row):
+            rows.append([f"{value:g}" if i == 0 else "", *row])
+        records += [{"value": value} | record for record in table.records]
+        notes += [note for note in table.notes if note not in notes]
+    first = tables[0][1]
+    return Table(first.title, (label, *first.header), rows, records, notes)
 
 
 def html_table(
     title: str, header: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str] = ()
 ) -> str:
-    """Everything given stays plain text. The last cell of a short row spans the other columns."""
+    """A table in HTML, with all text escaped. A short row's last cell spans the other columns."""
 
     def line(row: Sequence[str], tag: str) -> str:
         spans = [*[1] * (len(row) - 1), max(len(header) - len(row), 0) + 1]

@@ -7,18 +7,17 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from platformdirs import user_cache_path
 from typer import Argument, Option
 
 import rocopt
+from rocopt.base.spelling import SPELL_OUT
+from rocopt.cli import compile_cache
 from rocopt.cli.image import image
 
-CACHE_BYTES = 500_000_000
 INTERRUPTED = 130
 _PLAIN_ERRORS = ValueError, TypeError, OSError, ImportError
 _ERROR_LENGTH = 1000
@@ -39,14 +38,9 @@ def options(
         print(f"rocopt {rocopt.__version__}" if version else context.get_help())
         raise typer.Exit
     if no_cache:
-        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
-    elif "jax" not in sys.modules:  # JAX reads these settings once, as it is imported
-        with suppress(OSError):
-            folder = user_cache_path("rocopt", appauthor=False, ensure_exists=True)
-            if os.access(folder, os.W_OK) and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-                os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-                os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        compile_cache.turn_off()
+    else:
+        compile_cache.turn_on()
 
 
 @app.command()
@@ -122,15 +116,20 @@ app.command()(image)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    if arguments is None:  # the process is ours, and imports and traces leave little garbage
+    if arguments is None:
+        # The process is ours. Imports and tracing make many objects but little garbage, so
+        # collecting it less often, and not at all on exit, saves time.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
-    if hasattr(sys.stdout, "reconfigure"):  # a terminal may lack Greek letters
-        sys.stdout.reconfigure(errors="backslashreplace")
-    command, words = typer.main.get_command(app), sys.argv[1:] if arguments is None else arguments
+    for stream in sys.stdout, sys.stderr:
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors=SPELL_OUT)
+    command = typer.main.get_command(app)
+    words = sys.argv[1:] if arguments is None else arguments
     try:
         with warnings.catch_warnings(), command.make_context("rocopt", list(words)) as context:
             warnings.showwarning = _show_warning
+            warnings.filterwarnings("always", compile_cache.UNREADABLE)
             command.invoke(context)
         return 0
     except typer.Exit as stop:
@@ -148,8 +147,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return getattr(error, "exit_code", 1)
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"Warning: {_one_line(str(message))}", file=sys.stderr)
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if not compile_cache.heal(str(message)):
+        print(f"Warning: {_one_line(str(message))}", file=sys.stderr)
 
 
 def _explain(error: Exception) -> str:
@@ -162,7 +162,8 @@ def _explain(error: Exception) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_globals.get("__name__") == "rocopt_user_file"
     ]
-    return "".join(places[-1:]) + _one_line(text)
+    innermost = places[-1] if places else ""
+    return innermost + _one_line(text)
 
 
 def _one_line(text: str) -> str:
