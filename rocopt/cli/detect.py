@@ -12,14 +12,15 @@ import rocopt
 from rocopt.base.display import printable
 from rocopt.base.files import read_text, write_json
 from rocopt.cli import folders
-from rocopt.cli.analyses import panels
 from rocopt.cli.building import Builder, naming, parse_detector
 from rocopt.cli.data import read_arrays
+from rocopt.cli.figures import panels, save_png
 from rocopt.cli.study_file import StudyFile
 from rocopt.compute.kernels import tracing
 from rocopt.detection.result import Detection
 from rocopt.detectors import Detector, Statistic, load_detector
 from rocopt.models import BaseModel
+from rocopt.models.axes import Dataset, DatasetShapes
 
 OUTPUTS = "detection.json", "detection.png"
 MAX_DETECTOR_BYTES = 100_000_000
@@ -28,7 +29,8 @@ MAX_DETECTOR_BYTES = 100_000_000
 def run(file: StudyFile, data: Path, detector_text: str | None, out: Path | None) -> None:
     """Print what one dataset says, and with `out` write it too."""
     if out is not None:
-        folders.refuse_taken(out := out.expanduser(), OUTPUTS)
+        out = out.expanduser()
+        folders.refuse_taken(out, OUTPUTS)
     builder = Builder(file.folder)
     model = builder.model(file.model)
     detector = None if detector_text is None else _detector(detector_text, file, builder)
@@ -43,14 +45,16 @@ def run(file: StudyFile, data: Path, detector_text: str | None, out: Path | None
     if bounds := file.analysis.evidence_bounds:
         low, high = bounds
         rows[f"BF01 against {low:g}, {high:g}"] = found.decision(low, high)
-    width = max(map(len, rows))
-    print("\n".join(printable(f"{label:<{width}}  {text}") for label, text in rows.items()))
+    shown = {printable(label): printable(text) for label, text in rows.items()}
+    width = max(map(len, shown))
+    print("\n".join(f"{label:<{width}}  {text}" for label, text in shown.items()))
     if out is not None:
         _write(found, out)
         print(f"\nWrote in {out}: {', '.join(OUTPUTS)}")
 
 
 def _detector(text: str, file: StudyFile, builder: Builder) -> Detector:
+    """The detector written in `text`, or saved in that file. A statistic gets its function."""
     with naming("--detector"):
         path = Path(text).expanduser()
         if "(" in text and not path.is_file():
@@ -67,11 +71,11 @@ def _detector(text: str, file: StudyFile, builder: Builder) -> Detector:
         raise ValueError(f"the study file's detectors do not include {detector.label!r}.")
 
 
-def _simulated_shapes(model: BaseModel) -> Any:
+def _simulated_shapes(model: BaseModel) -> DatasetShapes:
     """The shapes of the model's own datasets, or None if it cannot simulate."""
     space = model.spaces[1]
 
-    def simulate(key: Any) -> Any:
+    def simulate(key: jax.Array) -> Dataset:
         given = {name: np.ones(shape) for name, shape in space.shapes.items()}
         return model.draw_data(1, key, space.draw(key, given)[0])
 
@@ -80,10 +84,12 @@ def _simulated_shapes(model: BaseModel) -> Any:
     return None
 
 
-def _check_data(x: Any, expected: Any, path: Path, exact: bool) -> None:
-    """A likelihood that sums over its data accepts any shape, so a stray column must stop here.
+def _check_data(x: Dataset, expected: DatasetShapes, path: Path, exact: bool) -> None:
+    """Refuse data of another shape than the model simulates.
 
-    The first axis may have another length, unless a threshold was tuned for the model's own.
+    A likelihood that sums over its data accepts any shape, so it would not notice a stray column.
+    Another length of the first axis gets only a warning, unless the shape must be `exact` because
+    a threshold was tuned for it.
     """
     if expected is None:
         return
@@ -109,4 +115,4 @@ def _write(found: Detection, folder: Path) -> None:
     plots = rocopt.plot.posterior, rocopt.plot.lr_histogram, rocopt.plot.lr_cdf
     for draw, ax in zip(plots, axes, strict=True):
         draw(found, ax=ax)
-    figure.savefig(folder / OUTPUTS[1])
+    save_png(figure, folder / OUTPUTS[1])

@@ -6,31 +6,27 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from rocopt.base.files import as_json
-from rocopt.cli.analyses import FIGURES, TABLES
+from rocopt.base.files import as_json, write_atomically
+from rocopt.cli.analyses import ANALYSES, Result
+from rocopt.cli.findings import FINDINGS
 from rocopt.cli.study_file import Analysis, checked
-from rocopt.report.exports import counts
 from rocopt.runs.store import MANIFEST
+from rocopt.studies.study import Study
 
 #: What the command asked of a folder's study. It also marks the other outputs there as ours.
 REQUEST = "analysis.json"
+RESULTS, NETCDF, DETECTORS = "results.json", "results.nc", "detectors"
 OUTPUTS = (
-    *("results.json", "results.nc", "detectors", REQUEST),
-    *(f"{name}.csv" for name in TABLES),
-    *(f"{name}.png" for name in FIGURES),
-    *("theory.png", "risks.csv"),
-    *(
-        f"{name}.{kind}"
-        for name in ("risks", "least_favourable", "power_envelope")
-        for kind in ("json", "png")
-    ),
+    *(RESULTS, NETCDF, DETECTORS, REQUEST, FINDINGS),
+    *(f"{name}.csv" for name, entry in ANALYSES.items() if entry.table),
+    *(f"{name}.json" for name, entry in ANALYSES.items() if entry.json),
+    *(f"{name}.png" for name, entry in ANALYSES.items() if entry.figure),
 )
 
 
 def defaults(digest: str) -> list[Path]:
-    """Among results, results-2, …: those that seem to hold this study, and the first free one."""
+    """Among results, results-2, …: those that seem to hold this study, then the first free one."""
     ours = []
     for folder in sorted(Path().glob("results*")):
         with suppress(ValueError, OSError):
@@ -38,8 +34,11 @@ def defaults(digest: str) -> list[Path]:
             if saved and read_request(folder)[0] == digest:
                 ours.append(folder)
     names = (Path("results" if n == 1 else f"results-{n}") for n in itertools.count(1))
-    free = next(f for f in names if not f.exists() or (f.is_dir() and not any(f.iterdir())))
-    return [*ours, free]
+    return [*ours, next(filter(_is_free, names))]
+
+
+def _is_free(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
 
 
 def refuse_foreign(folder: Path) -> None:
@@ -59,14 +58,18 @@ def refuse_taken(folder: Path, names: Iterable[str]) -> None:
         )
 
 
-def holds_more(folder: Path, result: Any) -> bool:
-    """Whether the results written in `folder` rest on datasets that `result` lacks."""
+def holds_more(folder: Path, result: Result) -> bool:
+    """Whether the folder's results have more datasets, under either hypothesis at any point."""
+    studies = [result] if isinstance(result, Study) else result.studies
+    now = [count for study in studies for count in study.datasets]
     try:
-        before = json.loads((folder / "results.json").read_bytes())["datasets"]
-    except (OSError, ValueError, KeyError):
-        return False
-    now = counts(result)
-    return list(now) != before and all(new <= old for new, old in zip(now, before, strict=True))
+        content = json.loads((folder / RESULTS).read_bytes())
+        before = [
+            count for point in content.get("points", [content]) for count in point["datasets"]
+        ]
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        return False  # there are no results, or only the wreck of some
+    return any(new < old for new, old in itertools.zip_longest(now, before, fillvalue=0))
 
 
 def read_request(folder: Path) -> tuple[str | None, Analysis]:
@@ -82,8 +85,8 @@ def read_request(folder: Path) -> tuple[str | None, Analysis]:
 
 
 def write_request(folder: Path, digest: str | None, analysis: Analysis) -> None:
-    """Leave what `rocopt report` needs to give the same tables."""
+    """Save the study file's digest and analysis, so that `rocopt report` gives the same tables."""
     content = {"study_file": digest, "analysis": analysis.model_dump(exclude_defaults=True)}
     text, path = f"{as_json(content)}\n".encode(), folder / REQUEST
     if not path.exists() or path.read_bytes() != text:
-        path.write_bytes(text)
+        write_atomically(path, text)

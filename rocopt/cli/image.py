@@ -4,21 +4,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, echo
+from typer import Argument, Option
 
 if TYPE_CHECKING:
     from rocopt.imaging import ContrastCurve, Search
 
 Pair = tuple[float, float] | None
 _EXTRA_FILES = ("maps.png", "contrast.csv", "contrast.png")
+_DPI = 160
 
 
 def image(
     cube: Annotated[
-        str, Argument(help="FITS or .npy file of (frames, y, x) or (channels, frames, y, x).")
+        str, Argument(help="FITS or NumPy file of (frames, y, x) or (channels, frames, y, x).")
     ],
     angles: Annotated[
-        str, Option(metavar="FILE", help="Rotation of each frame in degrees: FITS or text.")
+        str, Option(metavar="FILE", help="Rotation of each frame, by default in degrees.")
     ],
     psf: Annotated[str, Option(metavar="FILE", help="Image of a source of unit flux.")],
     center: Annotated[
@@ -71,29 +72,31 @@ def image(
             out=out,
             progress=report,
         )
-    echo(f"{found!r}\n")
+    print(f"{found!r}\n")
     try:
         curve = imaging.contrast_curve(found, pfa, completeness, per=per, star_flux=star_flux)
     except NoPositions as error:
         curve = None
-        echo(f"There is no contrast curve. {error}\n")
+        print(f"There is no contrast curve. {error}\n")
     else:
-        echo(f"{curve!r}\n")
+        print(f"{curve!r}\n")
     for name, write in _writers(found, curve).items():
         if (out / name).exists():
-            echo(f"Kept {out / name} from an earlier run; remove it to have it written again.")
+            print(f"Kept {out / name} from an earlier run; remove it to have it written again.")
         else:
             write(out / name)
-    echo(f"The results are in {out}.")
+    print(f"The results are in {out}.")
 
 
 def _writers(found: "Search", curve: "ContrastCurve | None") -> dict[str, Callable[[Path], None]]:
+    """For each file that the search itself does not write, a function that writes it."""
     from matplotlib.figure import Figure
 
+    from rocopt.cli.figures import save_png
     from rocopt.plot import imaging as plot
 
     def maps(path: Path) -> None:
-        plot.detection_maps(found, Figure()).savefig(path, dpi=160)
+        save_png(plot.detection_maps(found, Figure()), path, _DPI)
 
     if curve is None:
         return {"maps.png": maps}
@@ -101,6 +104,6 @@ def _writers(found: "Search", curve: "ContrastCurve | None") -> dict[str, Callab
     def contrast(path: Path) -> None:
         figure = Figure(figsize=(6.0, 4.2), layout="constrained")
         plot.contrast_curve(curve, figure.subplots())
-        figure.savefig(path, dpi=160)
+        save_png(figure, path, _DPI)
 
     return dict(zip(_EXTRA_FILES, (maps, curve.save, contrast), strict=True))

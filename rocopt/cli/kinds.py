@@ -1,10 +1,11 @@
 """The models that a study file can name. A [model] table's keys are the function's arguments."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpyro.distributions as dist
+from numpy.typing import ArrayLike
 
 from rocopt.base.arguments import whole_number
 from rocopt.cli.study_file import known, known_keys
@@ -24,16 +25,18 @@ from rocopt.models.radar.settings import MAX_SAMPLES
 
 #: The signal in each channel of an `Exoplanet` study that gives none.
 EXOPLANET_SIGNAL = 0.3
+#: A known value, or the range (low, high) of an unknown one.
+ValueOrRange = float | tuple[float, float]
 
 
 def exoplanet(
-    profiles: Any = None,
+    profiles: ArrayLike | None = None,
     frames: int | None = None,
     channels: int | None = None,
     pixels: int | None = None,
-    prior: Any = None,
+    prior: dist.Distribution | None = None,
     dof: float | None = None,
-    scale: Any = 1.0,
+    scale: ArrayLike = 1.0,
     kappa: float = 1.0,
 ) -> Exoplanet:
     """The imaging model. Whatever is left out is as in the default study."""
@@ -48,18 +51,18 @@ def exoplanet(
 
 def radar(
     snr_db: float,
-    waveform: Any = "tone",
+    waveform: str | ArrayLike = "tone",
     length: int | None = None,
     bandwidth: float | None = None,
     swerling: int = 0,
     rice_factor: float = 0.0,
-    phase: Any = "unknown",
-    frequency: Any = 0.0,
-    delay: Any = 0.0,
+    phase: float | str | None = "unknown",
+    frequency: ValueOrRange = 0.0,
+    delay: ValueOrRange = 0.0,
     samples: int | None = None,
     pulses: int = 1,
-    noise_power: Any = 1.0,
-    covariance: Any = None,
+    noise_power: ValueOrRange = 1.0,
+    covariance: ArrayLike | None = None,
 ) -> Radar:
     """The radar model, with its waveform by name or as samples."""
     shape = known(waveform, ("tone", "chirp"), "waveform") if isinstance(waveform, str) else None
@@ -70,12 +73,13 @@ def radar(
     if shape is not None:
         if length is None and samples is None and shape == "chirp":
             raise ValueError("length must be given, as the chirp's number of samples.")
-        length = whole_number(
-            "length", next(n for n in (length, samples, 1) if n is not None), 1, MAX_SAMPLES
-        )
+        if length is None:
+            length = 1 if samples is None else samples
+        length = whole_number("length", length, 1, MAX_SAMPLES)
         sweep = {} if bandwidth is None else {"bandwidth": bandwidth}
         waveform = tone(length) if shape == "tone" else chirp(length, **sweep)
-    if isinstance(phase, str) and known(phase, ("unknown",), "phase"):
+    if isinstance(phase, str):
+        known(phase, ("unknown",), "phase")  # any other word is refused
         phase = None
     return Radar(
         waveform,
@@ -92,10 +96,12 @@ def radar(
     )
 
 
-def composite(h0: Any, h1: Any, shared: Any = ()) -> Composite:
+def composite(
+    h0: Hypothesis | dict[str, Any], h1: Hypothesis | dict[str, Any], shared: Sequence[str] = ()
+) -> Composite:
     """Two hypotheses, each a table of `Hypothesis`'s arguments or an object of the user's."""
 
-    def side(name: str, given: Any) -> Any:
+    def hypothesis(name: str, given: Hypothesis | dict[str, Any]) -> Hypothesis:
         if not isinstance(given, dict):
             return given
         arguments = known_keys(given, ("log_likelihood", "prior", "simulate"))
@@ -103,7 +109,7 @@ def composite(h0: Any, h1: Any, shared: Any = ()) -> Composite:
             raise ValueError(f"{name}: log_likelihood must be given.")
         return Hypothesis(**arguments)
 
-    return Composite(side("h0", h0), side("h1", h1), shared)
+    return Composite(hypothesis("h0", h0), hypothesis("h1", h1), shared)
 
 
 MODELS: dict[str, Callable[..., BaseModel]] = {

@@ -13,7 +13,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 def showing(
     unit: str, folder: Path, claim: Callable[[], None] = lambda: None
 ) -> Iterator[Callable[[int, int], None]]:
-    """A `progress` function. Its first call means that `folder` took the run, and calls `claim`."""
+    """Yield a `progress` function that shows how many `unit` are done.
+
+    A run first reports progress once it has checked that `folder` is its own. So that is when
+    `claim` is called, which may then write in the folder.
+    """
     console = Console(stderr=True)
     columns = unit.capitalize(), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)

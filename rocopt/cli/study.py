@@ -9,14 +9,14 @@ from typing import Any
 
 import rocopt
 from rocopt.cli import folders
-from rocopt.cli.analyses import check_analysis
+from rocopt.cli.analyses import Result, check_analysis
 from rocopt.cli.building import Builder, naming, split
-from rocopt.cli.composite import Extras
+from rocopt.cli.findings import Findings, Requested
 from rocopt.cli.kinds import EXOPLANET_SIGNAL
 from rocopt.cli.outputs import publish
 from rocopt.cli.progress import showing
 from rocopt.cli.study_file import Analysis, StudyFile, checked
-from rocopt.detectors import BayesFactor, Detector
+from rocopt.detectors import BayesFactor
 from rocopt.models import BaseModel, Exoplanet
 from rocopt.runs import cluster
 from rocopt.runs.collect import OtherRun
@@ -31,24 +31,28 @@ def run(file: StudyFile) -> None:
     """Check all of the file, run it, and publish the results."""
     if file.out is not None:
         folders.refuse_foreign(Path(file.out).expanduser())
-    builder = Builder(file.folder)
-    model_at = _swept_model(file, builder)
-    model = builder.model(file.model) if model_at is None else model_at(file.sweep.values[0])  # type: ignore[union-attr, index]
+    builder, analysis, points = Builder(file.folder), file.analysis, file.sweep
+    if points is not None and points.setting is not None:
+        if not points.values:
+            raise ValueError("sweep.values is empty.")
+        model_at = partial(_model_at, file, builder, points.setting)
+        model = model_at(points.values[0])
+    else:
+        model_at, model = None, builder.model(file.model)
     settings = _settings(file, builder, model)
-    analysis = _with_given_thresholds(file, settings["detectors"])
-    extras = Extras.of(file, builder, model)
-    settings["detectors"] += [detector.scorer for detector in extras.detectors]
+    requested = Requested.of(file, builder, model)
+    settings["detectors"] += [detector.scorer for detector in requested.detectors]
     check_analysis(analysis, settings["detectors"])
-    pfas = analysis.pfas or [file.min_pfa or 0.1]
     datasets = file.datasets[0], file.datasets[-1]
     if file.plan is not None:
-        plan = plan_study(model, pfa=min(pfas), half_width=file.plan.half_width, **settings)
-        print(f"For PD within ±{file.plan.half_width:g} at PFA {min(pfas):g}: {plan}")
+        pfa = min(analysis.pfas or [file.min_pfa or 0.1])
+        plan = plan_study(model, pfa=pfa, half_width=file.plan.half_width, **settings)
+        print(f"For PD within ±{file.plan.half_width:g} at PFA {pfa:g}: {plan}")
         if not file.plan.run:
             return
         datasets = plan.datasets, plan.datasets
-    job: Callable[..., Any] = partial(rocopt.run_study, model)
-    if (points := file.sweep) is not None:
+    job: Callable[..., Result] = partial(rocopt.run_study, model)
+    if points is not None:
         job = partial(sweep, model_at or model, pfa=file.min_pfa or 0.1, values=points.values)
         job = partial(job, name=points.name or points.setting)
         if points.signals is not None:
@@ -57,12 +61,8 @@ def run(file: StudyFile) -> None:
     with ExitStack() as stack:
         if file.scheduler is not None:
             settings["executor"] = stack.enter_context(cluster.connect(file.scheduler))
-        result, folder = _run_saved(partial(job, datasets=datasets, **settings), file, analysis)
-    kept = folders.holds_more(folder, result)
-    for writer in publish, extras.publish:
-        writer(result, analysis, None if kept else folder)
-    if kept:
-        print(f"\nThe files in {folder} are from more datasets than this, so they were kept.")
+        result, folder = _run_saved(partial(job, datasets=datasets, **settings), file)
+    publish(result, analysis, folder, requested.findings(result, analysis))
 
 
 def report_saved(folder: Path, pfas: list[float] | None, out: Path | None) -> None:
@@ -70,6 +70,7 @@ def report_saved(folder: Path, pfas: list[float] | None, out: Path | None) -> No
     folder = folder.expanduser()
     result = rocopt.load(folder)
     digest, analysis = folders.read_request(folder)
+    findings = Findings.load(folder)
     if pfas:
         analysis = checked(Analysis, analysis.model_dump() | {"pfas": pfas}, "--pfa: ")
     if out is not None:
@@ -77,8 +78,9 @@ def report_saved(folder: Path, pfas: list[float] | None, out: Path | None) -> No
         folders.refuse_taken(out, folders.OUTPUTS)
     elif not pfas:
         folders.refuse_foreign(folder)
-        folders.write_request(out := folder, digest, analysis)
-    publish(result, analysis, out)
+        folders.write_request(folder, digest, analysis)
+        out = folder
+    publish(result, analysis, out, findings)
 
 
 def _settings(file: StudyFile, builder: Builder, model: BaseModel) -> dict[str, Any]:
@@ -100,40 +102,23 @@ def _settings(file: StudyFile, builder: Builder, model: BaseModel) -> dict[str, 
     return settings | {"detectors": [*default_detectors(model), *papers * (not model.improper)]}
 
 
-def _with_given_thresholds(file: StudyFile, detectors: list[Detector]) -> Analysis:
-    """The file's analysis, which also measures each detector that it lists with a threshold."""
-    rates = [
-        f"Statistic({d.scorer.name!r}, threshold={d.threshold!r})" if ".py" in text else text
-        for text, d in zip(file.detectors or [], detectors, strict=False)
-        if d.threshold is not None and file.sweep is None
-    ]
-    return file.analysis.model_copy(update={"rates": [*file.analysis.rates, *rates]})
+def _model_at(file: StudyFile, builder: Builder, setting: str, value: float) -> BaseModel:
+    """The file's model with one `setting` changed, such as "frames" or "prior.scale"."""
+    *parents, last = setting.removeprefix("model.").split(".")
+    table = inner = copy.deepcopy(file.model)
+    for key in parents:
+        if not isinstance(inner.get(key), dict):
+            raise ValueError(f"sweep.setting: write out {key} under [model], to sweep {last}.")
+        inner = inner[key]
+    inner[last] = value
+    return builder.model(table, f"model, with {last} = {value}")
 
 
-def _swept_model(file: StudyFile, builder: Builder) -> Callable[[Any], BaseModel] | None:
-    """The model as a function of the swept setting, such as "frames" or "prior.scale"."""
-    if file.sweep is None or file.sweep.setting is None:
-        return None
-    if not file.sweep.values:
-        raise ValueError("sweep.values is empty.")
-    *parents, last = file.sweep.setting.removeprefix("model.").split(".")
-
-    def model_at(value: Any) -> BaseModel:
-        table = inner = copy.deepcopy(file.model)
-        for key in parents:
-            if not isinstance(inner := inner.get(key), dict):  # type: ignore[assignment]
-                raise ValueError(f"sweep.setting: write out {key} under [model], to sweep {last}.")
-        inner[last] = value
-        return builder.model(table, f"model, with {last} = {value}")
-
-    return model_at
-
-
-def _run_saved(job: Callable[..., Any], file: StudyFile, analysis: Analysis) -> tuple[Any, Path]:
+def _run_saved(job: Callable[..., Result], file: StudyFile) -> tuple[Result, Path]:
     """The job's result, and the folder that took it: the one given, or else the first that fits."""
 
-    def run_in(folder: Path) -> tuple[Any, Path]:
-        claim = partial(folders.write_request, folder, file.digest, analysis)
+    def run_in(folder: Path) -> tuple[Result, Path]:
+        claim = partial(folders.write_request, folder, file.digest, file.analysis)
         with showing("datasets", folder, claim) as show:
             return job(out=folder, progress=show), folder
 

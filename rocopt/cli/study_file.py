@@ -201,9 +201,6 @@ class StudyFile(Section):
                 raise ValueError(f"{key} is for a single study, not a [sweep].")
         if self.sweep.signals is not None and self.signal is not None:
             raise ValueError("give signal or the sweep's signals, not both.")
-        single = [key for key in ("compare", "rates", "evidence") if getattr(asked, key)]
-        if single := single + [key for key in asked.export if key == "detectors"]:
-            raise ValueError(f"{single[0]} in [analysis] is for a single study, not a [sweep].")
         return self
 
 
@@ -226,7 +223,7 @@ AnySection = TypeVar("AnySection", bound=Section)
 
 
 def checked(section: type[AnySection], table: object, prefix: str) -> AnySection:
-    """`table` as a `section`, or a ValueError that starts with `prefix` and names the first fault."""
+    """`table` as a `section`, or a ValueError that names the first fault after `prefix`."""
     try:
         return section.model_validate(table)
     except pydantic.ValidationError as error:

@@ -5,8 +5,6 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from rocopt.base.files import rendered, write_atomically
 from rocopt.imaging.candidates import Candidate
 from rocopt.imaging.fits_files import astropy_fits
@@ -57,9 +55,7 @@ def write_candidates(folder: Path, candidates: Iterable[Candidate], fluxes: int)
     write_table(folder / CANDIDATES, header, rows)
 
 
-def write_table(
-    path: Path, header: Sequence[str], rows: Iterable[Iterable[str | float | np.number]]
-) -> None:
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """A CSV file, with numbers to 7 significant digits."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rocopt.compute.kernels import Node
@@ -49,6 +50,16 @@ class BaseModel(Node):
     def sampling_families(self) -> tuple["BaseModel", ...]:
         """The models to draw H0's rare events from. Each has this model's H0 as its own."""
         return (self,)
+
+    def closed_forms(
+        self, pfa: np.ndarray | float, signal: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """The exact PD at `pfa` of each detector that has a closed form, by name.
+
+        The data follow this model. Under H1, `signal` fixes some parameters, and the rest follow
+        their prior.
+        """
+        return {}
 
     def null_params(self, params1: Any, params0: Any) -> Any:
         """H0's parameters in the LR chain: its own, with the shared ones taken from H1's."""

@@ -1,5 +1,6 @@
 """The mean of Gaussian samples, for which every statistic has a closed form."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -77,6 +78,15 @@ class GaussianMean(Model):
         shift = np.asarray(signal) * np.sqrt(self.samples) / self.noise_sd
         edge = ndtri(np.asarray(pfa) / 2)
         return ndtr(edge + shift) + ndtr(edge - shift)
+
+    def closed_forms(
+        self, pfa: np.ndarray | float, signal: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        if not signal:  # the forms are for a fixed mean, not for one drawn from the prior
+            return {}
+        (mean,) = signal.values()
+        shift = abs(mean) * np.sqrt(self.samples) / self.noise_sd
+        return {"known mean": ndtr(shift + ndtri(pfa)), "two-sided": self.exact_pd(mean, pfa)}
 
     def __repr__(self) -> str:
         return (

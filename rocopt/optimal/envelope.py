@@ -1,7 +1,6 @@
 """The power envelope, and whether one test attains it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,9 @@ from rocopt.base.arguments import probability
 from rocopt.detectors import ConditionalLR
 from rocopt.detectors.conditional import worded
 from rocopt.models import BaseModel
+from rocopt.models.axes import ParamsLike
 from rocopt.optimal.grids import Grids, Pool
+from rocopt.optimal.least_favourable import Grid
 
 _PIECES = 8
 _AT_ONCE = 32
@@ -27,7 +28,7 @@ class PowerEnvelope:
         tolerance: The shortfall in PD that still counts as attaining the envelope.
     """
 
-    signals: list[Any]
+    signals: list[ParamsLike]
     pfa: float
     tests: tuple[ConditionalLR, ...]
     power: np.ndarray
@@ -54,7 +55,7 @@ class PowerEnvelope:
         return self.best, int((self.envelope - self.power[self.best]).argmax())
 
     @property
-    def conflict(self) -> tuple[Any, Any] | None:
+    def conflict(self) -> tuple[ParamsLike, ParamsLike] | None:
         """Two parameter values whose best tests differ, or None if one test is best for all."""
         return None if self.ump else (self.signals[self._pair[0]], self.signals[self._pair[1]])
 
@@ -74,10 +75,10 @@ class PowerEnvelope:
 
 def power_envelope(
     model: BaseModel,
-    signals: Any,
+    signals: Grid,
     pfa: float = 0.1,
     *,
-    null_signals: Any = None,
+    null_signals: Grid | None = None,
     tolerance: float = 0.002,
     datasets: int | None = None,
     seed: int = 0,

@@ -1,15 +1,20 @@
 """The least favourable density on a grid of parameter values, and the maximin test it gives."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rocopt.base.arguments import probability
 from rocopt.detectors import ConditionalLR
 from rocopt.detectors.conditional import worded
 from rocopt.models import BaseModel
+from rocopt.models.axes import ParamsLike
 from rocopt.optimal.grids import Grids, Pool
+
+#: A list of parameter values, or a dict of lists that stands for all their combinations.
+Grid = Iterable[ParamsLike] | Mapping[str, ArrayLike]
 
 _PIECES = 8
 _DISTINCT = 0.05
@@ -33,9 +38,9 @@ class LeastFavourable:
             or 0 if a search from another start found none.
     """
 
-    signals: list[Any] | None
+    signals: list[ParamsLike] | None
     weights: np.ndarray
-    null_signals: list[Any] | None
+    null_signals: list[ParamsLike] | None
     null_weights: np.ndarray
     detector: ConditionalLR
     target_pfa: float
@@ -80,11 +85,11 @@ class LeastFavourable:
 
 def least_favourable(
     model: BaseModel,
-    signals: Any = None,
+    signals: Grid | None = None,
     pfa: float = 0.1,
     *,
-    null_signals: Any = None,
-    start: Any = None,
+    null_signals: Grid | None = None,
+    start: ArrayLike | None = None,
     datasets: int | None = None,
     seed: int = 0,
 ) -> LeastFavourable:
@@ -96,8 +101,8 @@ def least_favourable(
         pfa: The most that the PFA may be at any point of H0.
         null_signals: H0's grid.
         start: Positive weights on `signals` to start from. By default they are equal.
-        datasets: How many to simulate a side, for the search and again for the rates. By default
-            200,000, or 20,000 if a prior must be integrated for each.
+        datasets: How many to simulate under each hypothesis, for the search and again for the
+            rates. By default 200,000, or 20,000 if a prior must be integrated for each.
         seed: It fixes everything random.
     """
     pfa = probability("pfa", pfa)
@@ -132,11 +137,11 @@ def least_favourable(
         pfa=fresh.h0.sum(1, float, where=inside),
         upper_bound=min(bounds),
         error=error,
-        tie_distance=float(distance) * tied,
+        tie_distance=float(distance) if tied else 0.0,
     )
 
 
-def _checked_start(start: Any, size: int) -> np.ndarray:
+def _checked_start(start: ArrayLike | None, size: int) -> np.ndarray:
     weights = np.ones(size) if start is None else np.asarray(start)
     sound = weights.shape == (size,) and weights.dtype.kind in "fiu"
     if not (sound and np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
@@ -144,13 +149,15 @@ def _checked_start(start: Any, size: int) -> np.ndarray:
     return np.maximum(weights / weights.max(), 1e-4)  # a weight of 0 could never grow
 
 
-def _test(pool: Pool, pfa: float, weights0: Any, weights1: Any) -> tuple[np.ndarray, float]:
+def _test(
+    pool: Pool, pfa: float, weights0: np.ndarray, weights1: np.ndarray
+) -> tuple[np.ndarray, float]:
     """The datasets that the densities' test detects, and its threshold."""
     scores = pool.scores(weights0, weights1)
     threshold = pool.region(scores, pfa)[1]
     return scores > threshold, threshold
 
 
-def _bound(pool: Pool, pfa: float, weights0: Any, weights1: Any) -> float:
+def _bound(pool: Pool, pfa: float, weights0: np.ndarray, weights1: np.ndarray) -> float:
     """The PD of the best test between the two densities, which no worst case can exceed."""
     return float(weights1 @ pool.pd(pool.region(pool.scores(weights0, weights1), pfa, weights0)[0]))

@@ -1,31 +1,39 @@
 """Plots for composite tests: theory, risk, least favourable densities and power envelopes."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
-from rocopt.detectors import BayesRule, Clairvoyant, Costs
+from rocopt.detectors import BayesRule, Clairvoyant, Costs, Detector
 from rocopt.detectors.conditional import worded
+from rocopt.models.axes import ParamsLike
 from rocopt.optimal.envelope import PowerEnvelope
 from rocopt.optimal.least_favourable import LeastFavourable
 from rocopt.optimal.risks import conditional_risks, minimax
 from rocopt.plot import curves, style
 from rocopt.studies.study import Study
 from rocopt.studies.sweep_result import Sweep
-from rocopt.studies.theory import closed_forms
 
-_MARKS = "os^Dv"
+#: A user's own closed forms: from an array of PFAs to each detector's PDs by name.
+ExactPds = Callable[[np.ndarray], Mapping[str, ArrayLike]]
+Detectors = Detector | Iterable[Detector] | None
+
+THEORY_MARKS = 17
+_MARKERS = "os^Dv"
+_PI0S = np.linspace(0, 1, 101)
 
 
 def theory(
     result: Study | Sweep,
-    detectors: Any = None,
+    detectors: Detectors = None,
     *,
-    exact: Callable[[np.ndarray], Mapping[str, Any]] | None = None,
+    exact: ExactPds | None = None,
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
@@ -37,80 +45,133 @@ def theory(
     if isinstance(result, Sweep):
         if exact is not None:
             raise ValueError("exact= is for a study's ROC, and not for a sweep.")
-        pfa = options.get("pfa") or result.pfa
-        x, points = result.values, [closed_forms(study, pfa) for study in result.studies]
-        forms = {k: [p[k] for p in points] for k in points[0] if all(k in p for p in points)}
+        x, pds = result.values, sweep_theory(result, options.get("pfa") or result.pfa)
         ax = curves.sweep(result, detectors, ax=ax, **options)
     else:
         ax = curves.roc(result, detectors, ax=ax, **{"log": True, **options})
         spaced = np.geomspace if ax.get_xscale() == "log" else np.linspace
-        x = spaced(*ax.get_xlim(), 19)[1:-1]
-        forms = closed_forms(result, x) if exact is None else exact(x)  # type: ignore[assignment]
-    if not isinstance(forms, Mapping) or any(np.shape(pd) != x.shape for pd in forms.values()):
-        raise ValueError("exact must return a dict of arrays by name, with a PD for each PFA.")
-    if not forms:
+        x = spaced(*ax.get_xlim(), THEORY_MARKS + 2)[1:-1]
+        pds = study_theory(result, x) if exact is None else own_theory(exact, x)
+    if not pds:
         raise ValueError(
             "There is no closed form for this model and signal, or the study was loaded without "
             "its model. Give exact=, or use plot.roc."
         )
-    colours = {line.get_label(): line.get_color() for line in ax.lines}
-    for (name, pd), mark in zip(forms.items(), itertools.cycle(_MARKS)):
-        label = style.literal(str(name))
-        colour = colours.get(label, "black")
-        ax.plot(x, pd, mark, label=f"{label}, theory", color=colour, mfc="none", markersize=4.5)
-    style.legend(ax)
+    mark_theory(x, pds, ax)
     return ax
 
 
+def study_theory(study: Study, pfa: np.ndarray | float) -> dict[str, np.ndarray]:
+    """The model's exact PDs by name, if the data follow the model, with its null and one signal."""
+    design = study.design
+    if design is None or design.source is not design.model:
+        return {}
+    null, signal = design.truths
+    if null.values or null.random.sites or signal.random.sites:
+        return {}
+    return design.model.closed_forms(pfa, signal.values)
+
+
+def sweep_theory(sweep: Sweep, pfa: float) -> dict[str, np.ndarray]:
+    """The exact PDs along a sweep, of the detectors that have one at every point."""
+    points = [study_theory(study, pfa) for study in sweep.studies]
+    names = [name for name in points[0] if all(name in point for point in points)]
+    return {name: np.array([point[name] for point in points]) for name in names}
+
+
+def own_theory(exact: ExactPds, pfas: np.ndarray) -> dict[str, np.ndarray]:
+    """The result of a user's function at `pfas`, checked."""
+    pds = exact(pfas)
+    if not isinstance(pds, Mapping) or any(np.shape(pd) != pfas.shape for pd in pds.values()):
+        raise ValueError("exact must return a dict of arrays by name, with a PD for each PFA.")
+    return {str(name): np.asarray(pd) for name, pd in pds.items()}
+
+
+def mark_theory(x: np.ndarray, pds: Mapping[str, np.ndarray], ax: Axes) -> None:
+    """Draw exact PDs as open marks, each in the colour of the curve with the same name."""
+    colours = {line.get_label(): line.get_color() for line in ax.lines}
+    for (name, pd), marker in zip(pds.items(), itertools.cycle(_MARKERS)):
+        label = style.literal(name)
+        colour = colours.get(label, "black")
+        ax.plot(x, pd, marker, label=f"{label}, theory", color=colour, mfc="none", markersize=4.5)
+    style.legend(ax)
+
+
+@dataclass(frozen=True, eq=False)
+class RiskCurves:
+    """The numbers that `risk` draws.
+
+    Attributes:
+        least: Each detector's least risk, as (detectors, 101) for π0 from 0 to 1.
+        pi0: The prior probability of H0 that the costs state.
+        minimax: The least favourable π0, and the Bayes rule's risk there.
+    """
+
+    detectors: Sequence[Detector]
+    least: np.ndarray
+    pi0: float
+    minimax: tuple[float, float]
+
+    @staticmethod
+    def of(study: Study, costs: Costs | None, detectors: Detectors = None) -> "RiskCurves":
+        """The curves of the Bayes rule and of `detectors`: by default, all with a single score."""
+        rule = BayesRule(costs)
+        left_out = rule.scorer, Clairvoyant()
+        singles = [d for d in study.detectors if len(d.members()) == 1 and d not in left_out]
+        chosen = [rule, *style.listed(detectors, singles)]
+        least = []
+        for detector in chosen:
+            _, risks = conditional_risks(study, detector, rule.costs)
+            least.append([(np.array([pi0, 1 - pi0]) @ risks).min() for pi0 in _PI0S])
+        point = minimax(study, rule)
+        return RiskCurves(chosen, np.array(least), rule.costs.pi0, (point.pi0, point.value))
+
+    def draw(self, ax: Axes | None = None) -> Axes:
+        ax = style.axes(ax)
+        looks = style.line_styles(self.detectors)
+        for detector, least, look in zip(self.detectors, self.least, looks, strict=True):
+            ax.plot(_PI0S, least, linewidth=1.4, label=style.literal(detector.name), **look)
+        ax.axhline(self.minimax[1], color="0.5", linewidth=0.8, zorder=1)
+        ax.plot(*self.minimax, "o", color="black", markersize=5, label="minimax")
+        ax.axvline(self.pi0, color="0.5", linewidth=0.8, linestyle=":", zorder=1)
+        ax.set(xlabel="Prior probability of H₀", ylabel="Risk", xlim=(0, 1))
+        style.grid(ax)
+        style.legend(ax)
+        return ax
+
+
 def risk(
-    study: Study, costs: Costs | None = None, detectors: Any = None, *, ax: Axes | None = None
+    study: Study, costs: Costs | None = None, detectors: Detectors = None, *, ax: Axes | None = None
 ) -> Axes:
     """Each detector's least risk against π0, with the Bayes rule's minimax point.
 
     The thresholds are chosen on all the datasets, so the curves are slightly too low.
     """
-    rule = BayesRule(costs)
-    singles = [d for d in study.detectors if len(d.members()) == 1]
-    chosen = [
-        rule,
-        *style.listed(detectors, [d for d in singles if d not in (rule.scorer, Clairvoyant())]),
-    ]
-    pi0, ax = np.linspace(0, 1, 101), style.axes(ax)
-    for detector, look in zip(chosen, style.line_styles(chosen), strict=True):
-        risks = conditional_risks(study, detector, rule.costs)[1]
-        least = [(np.array([share, 1 - share]) @ risks).min() for share in pi0]
-        ax.plot(pi0, least, linewidth=1.4, label=style.literal(detector.name), **look)
-    point = minimax(study, rule)
-    ax.axhline(point.value, color="0.5", linewidth=0.8, zorder=1)
-    ax.plot(point.pi0, point.value, "o", color="black", markersize=5, label="minimax")
-    ax.axvline(rule.costs.pi0, color="0.5", linewidth=0.8, linestyle=":", zorder=1)
-    ax.set(xlabel="Prior probability of H₀", ylabel="Risk", xlim=(0, 1))
-    style.grid(ax)
-    style.legend(ax)
-    return ax
+    return RiskCurves.of(study, costs, detectors).draw(ax)
 
 
 def least_favourable(
     found: LeastFavourable, hypothesis: int | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """One hypothesis's density as bars, and at each point the test's PD, or under H0 its PFA."""
-    h = int(found.signals is not None) if hypothesis is None else hypothesis
-    if h not in (0, 1) or (points := (found.null_signals, found.signals)[h]) is None:
+    if hypothesis is None:
+        hypothesis = 0 if found.signals is None else 1
+    points = {0: found.null_signals, 1: found.signals}.get(hypothesis)
+    if points is None:
         raise ValueError(f"hypothesis must be one that has a grid, got {hypothesis!r}.")
-    weights, rates = ((found.null_weights, found.pfa), (found.weights, found.pd))[h]
+    if hypothesis == 0:
+        name, weights, rates, rate_name = "H₀", found.null_weights, found.pfa, "PFA"
+        bound, bound_name = found.target_pfa, "Target"
+    else:
+        name, weights, rates, rate_name = "H₁", found.weights, found.pd, "PD"
+        bound, bound_name = found.upper_bound, "Bound on any test's worst case"
     ax = style.axes(ax)
     x, line = _grid_axis(points, ax)
     width = 0.7 * min(np.diff(np.unique(x)), default=1.0)
-    ax.bar(x, weights, width, color=style.SKY, label=f"Probability of each point of H{'₀₁'[h]}")
-    order = x.argsort()
-    name, bound, limit = (
-        ("PFA", found.target_pfa, "Target"),
-        ("PD", found.upper_bound, "Bound on any test's worst case"),
-    )[h]
-    ax.plot(
-        x[order], rates[order], ".", linestyle=line, color=style.RED, label=f"{name} of the test"
-    )
-    ax.axhline(bound, color="0.3", linewidth=0.8, linestyle=":", label=limit)
+    ax.bar(x, weights, width, color=style.SKY, label=f"Probability of each point of {name}")
+    order, label = x.argsort(), f"{rate_name} of the test"
+    ax.plot(x[order], rates[order], ".", linestyle=line, color=style.RED, label=label)
+    ax.axhline(bound, color="0.3", linewidth=0.8, linestyle=":", label=bound_name)
     ax.set(ylabel="Probability", ylim=(0, 1.35 * max(rates.max(), weights.max(), bound)))
     ax.set_yticks([tick for tick in ax.get_yticks() if tick <= min(ax.get_ylim()[1], 1.001)])
     style.grid(ax)
@@ -125,7 +186,7 @@ def power_envelope(found: PowerEnvelope, *, ax: Axes | None = None) -> Axes:
     order = x.argsort()
     look = {"color": "black", "markerfacecolor": "none", "linestyle": "none"}
     ax.plot(x[order], found.envelope[order], "o", label="Envelope", **look)  # type: ignore[arg-type]
-    shown = [found.signals.index(point) for point in found.conflict or [found.signals[found.best]]]
+    shown = [found.best] if found.conflict is None else map(found.signals.index, found.conflict)
     for i, colour in zip(shown, (style.BLUE, style.RED), strict=False):
         label = style.literal(
             "UMP test" if found.ump else f"Best test for {worded(found.signals[i])}"
@@ -137,8 +198,12 @@ def power_envelope(found: PowerEnvelope, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _grid_axis(points: list[Any], ax: Axes) -> tuple[np.ndarray, str]:
-    """Where each point lies, by the one number that varies or else in order; and a line style."""
+def _grid_axis(points: list[ParamsLike], ax: Axes) -> tuple[np.ndarray, str]:
+    """Label the x axis for a grid, and return each point's position and the style to join them in.
+
+    If just one number varies over the grid, that is the position, and a line joins the points.
+    Otherwise they stand in their order, without a line.
+    """
     paths = [path for path, _ in jax.tree.leaves_with_path(points[0])]
     rows = [jax.tree.leaves(point) for point in points]
     if len({len(row) for row in rows}) == 1:

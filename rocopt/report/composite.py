@@ -28,7 +28,8 @@ def risks(
     def add(name: str, found: Risk, rival: Detector | None = None) -> None:
         record = {"detector": name} | with_interval("risk", found.value, found.interval)
         record |= {"pi0": found.pi0, "pfa": found.pfa, "pd": found.pd}
-        record["threshold"], excess = found.detector.threshold, ""
+        record["threshold"] = found.detector.threshold
+        excess = ""
         if rival is not None:
             gap = compare_risks(study, rival, rule, costs, level=level)
             record |= with_interval("excess", gap.difference, gap.interval)

@@ -2,26 +2,27 @@
 
 import csv
 import io
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rocopt.base.display import Record, Table
-from rocopt.base.files import as_json, plain, write_file, write_json
+from rocopt.base.files import FilePath, as_json, plain, write_file, write_json
 from rocopt.report.points import operating_points
 from rocopt.report.sweeps import sweep_points
 from rocopt.roc import TooFewDatasets
 from rocopt.studies.study import Study
 from rocopt.studies.sweep_result import Sweep
 
-Target = str | os.PathLike[str]
+if TYPE_CHECKING:
+    import xarray
 
 
-def table(result: Study | Sweep, pfas: Any = None, **options: Any) -> Table:
+def table(result: Study | Sweep, pfas: ArrayLike | None = None, **options: Any) -> Table:
     """Each detector's PD at each PFA, its tuned parameters, and whether it ties with the best.
 
     The `options` are `detectors`, `confidence` and `level`.
@@ -39,7 +40,7 @@ def counts(result: Study | Sweep) -> tuple[int, int]:
 
 
 def curves(study: Study, *, level: float = 0.95) -> list[Record]:
-    """Every detector's ROC with its band, a record a point."""
+    """Every detector's ROC with its band, as one record per point."""
     records = []
     for detector in study.detectors:
         with suppress(TooFewDatasets):
@@ -52,8 +53,8 @@ def curves(study: Study, *, level: float = 0.95) -> list[Record]:
 
 def to_json(
     result: Study | Sweep,
-    path: Target,
-    tables: Mapping[str, Any] | None = None,
+    path: FilePath,
+    tables: Mapping[str, Table | list[Record]] | None = None,
     *,
     overwrite: bool = False,
 ) -> None:
@@ -63,25 +64,31 @@ def to_json(
     """
     if tables is None:
         tables = {"operating_points": table(result)}
-        tables |= {"roc": curves(result)} if isinstance(result, Study) else {}
+        if isinstance(result, Study):
+            tables = {**tables, "roc": curves(result)}
     records = {name: getattr(part, "records", part) for name, part in tables.items()}
     content = {"rocopt": version("rocopt"), **_description(result), **records}
     write_json(path, content, overwrite)
 
 
-def to_csv(result: Any, path: Target, *, overwrite: bool = False) -> None:
+def to_csv(
+    result: Table | list[Record] | Study | Sweep, path: FilePath, *, overwrite: bool = False
+) -> None:
     """Write a `Table`, a list of records, or the main table of a study or a sweep."""
-    if not isinstance(result, list):
-        result = (result if isinstance(result, Table) else table(result)).records
+    if not isinstance(result, Table | list):
+        result = table(result)
+    records = result.records if isinstance(result, Table) else result
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in result for key in row)))
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in records for key in row)))
     writer.writeheader()
-    writer.writerows({key: _cell(value) for key, value in row.items()} for row in result)
+    writer.writerows({key: _cell(value) for key, value in row.items()} for row in records)
     # Without the byte-order mark, spreadsheets misread the Greek in the detectors' names.
     write_file(path, text.getvalue().encode("utf-8-sig"), overwrite)
 
 
-def to_xarray(result: Study | Sweep, pfas: Any = None, **options: Any) -> Any:
+def to_xarray(
+    result: Study | Sweep, pfas: ArrayLike | None = None, **options: Any
+) -> "xarray.Dataset":
     """The numbers of `table` as an `xarray.Dataset`, over detector, target_pfa and a sweep's value.
 
     For a study it also has every dataset's status and weight, and its scores by the detectors
@@ -90,7 +97,9 @@ def to_xarray(result: Study | Sweep, pfas: Any = None, **options: Any) -> Any:
     import xarray
 
     records = table(result, pfas, **options).records
-    dims = ["detector", "target_pfa", *["value"] * isinstance(result, Sweep)]
+    dims = ["detector", "target_pfa"]
+    if isinstance(result, Sweep):
+        dims.append("value")
     coords = {dim: list(dict.fromkeys(record[dim] for record in records)) for dim in dims}
     shape = [len(labels) for labels in coords.values()]
     arrays = {"pd": np.full(shape, np.nan)}
@@ -122,7 +131,7 @@ def _description(result: Study | Sweep) -> dict[str, Any]:
     return {"datasets": counts(result), "sweep": result.name, "points": points}
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@"):
         return f"'{value}"

@@ -1,9 +1,16 @@
 import warnings
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from rocopt.cli import main
+from rocopt.cli import analyses, main
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    for name, entry in analyses.ANALYSES.items():
+        monkeypatch.setitem(analyses.ANALYSES, name, replace(entry, figure=None))
 
 
 @pytest.fixture

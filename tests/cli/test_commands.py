@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rocopt
-from rocopt.cli import analyses, main
+from rocopt.cli import main
 
 MODEL = rocopt.models.GaussianMean(samples=4)
 SMALL = """
@@ -30,6 +30,7 @@ samples = 4
 [analysis]
 pfas = [0.1, 0.0015]
 compare = ["mean", "GLRT"]
+rates = "BayesFactor(zeta=0.1)"
 evidence = 0.1
 export = ["csv", "netcdf", "detectors"]
 """
@@ -59,12 +60,6 @@ def finished(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    for name in list(analyses.FIGURES):
-        monkeypatch.delitem(analyses.FIGURES, name)
-
-
 def test_a_study_matches_the_closed_form_and_writes_everything(finished):
     content = results(finished / "results")
     points = {(p["detector"], p["target_pfa"]): p for p in content["operating_points"]}
@@ -91,6 +86,7 @@ def test_report_needs_no_model(command, finished, no_figures):
 
 def test_report_of_an_unfinished_study_says_so(command, finished, no_figures):
     shutil.copytree(finished / "results", "results")
+    Path("results/results.json").unlink()
     max(Path("results/chunks/h1").iterdir()).unlink()
     done = command("report", "results")
     assert done.status == 0
@@ -142,8 +138,8 @@ def test_a_sweep_finds_the_required_signal_and_reports_again(command):
     required = results()["required_signal"][0]["required"]
     assert MODEL.exact_pd(required, 0.1) == pytest.approx(0.9, abs=0.06)
     assert Path("results/sweep.png").exists()
-    without_model = "\nAlso in results: theory.png\n"  # the closed forms need the model's code
-    assert command("report", "results").out + without_model == first.out.replace("Wrote", "Updated")
+    assert "theory.png" in first.out
+    assert command("report", "results").out == first.out.replace("Wrote", "Updated")
 
 
 def test_a_study_too_small_for_any_answer_still_reports(command):

@@ -62,6 +62,27 @@ def test_mistakes_are_refused_by_name_before_any_work(command, study, words):
     assert not Path("results").exists()
 
 
+@pytest.mark.parametrize(
+    "study",
+    [
+        "signal = " + "[" * 2000 + "]" * 2000,
+        "signal = " + "{a = " * 200 + "1" + "}" * 200,
+        "[model" + ".a" * 900 + "]",
+    ],
+    ids=["lists", "tables", "keys"],
+)
+def test_deep_toml_is_refused_by_name(command, study):
+    done = command("study", "study.toml", study=study)
+    assert "study.toml has lists or tables more than 32 deep" in done.err
+
+
+@pytest.mark.parametrize("key", ["detectors", "analysis.rates"])
+def test_ten_thousand_detectors_are_refused_by_the_limit(tmp_path, key):
+    (path := tmp_path / "a.toml").write_text(f"{key} = {['GLRT(zeta=0.1)'] * 10_000}")
+    with pytest.raises(ValueError, match=f"{key} should have at most 100 entries, got 10,000"):
+        read_study_file(path)
+
+
 def test_every_setting_of_a_study_has_a_key():
     missing = set(inspect.signature(rocopt.run_study).parameters) - set(StudyFile.model_fields)
     assert missing == {"executor", "progress"}  # the scheduler, and the bar

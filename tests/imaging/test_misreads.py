@@ -12,6 +12,7 @@ from astropy.table import Column, MaskedColumn, QTable, Table
 from astropy.utils.masked import Masked
 
 from rocopt import imaging
+from tests.disks import full_disk
 from tests.imaging.scenes import stamp
 
 DEGREES = np.array([-14.25, 3.5, 67.0, 80.0])
@@ -171,6 +172,14 @@ def test_quantity_in_place_of_pixels_or_a_flux_is_refused(found):
         with pytest.raises(ValueError, match=r"has the unit \w+\. Give plain numbers"):
             call()
     assert imaging.load(CUBE, DEGREES, stamp(), center=[3, 4] * u.pix).center == (3, 4)
+
+
+def test_full_disk_leaves_the_old_maps_and_candidates_intact(found, tmp_path):
+    found.save(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with full_disk(), pytest.raises(OSError, match="too large"):
+        found.save(tmp_path, overwrite=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_astropy_objects_are_read_as_cubes_with_their_masks():

@@ -157,6 +157,13 @@ class Radar(RadarLikelihood):
 
         return exact_pd(self, pfa, self.snr_db if snr_db is None else snr_db)
 
+    def closed_forms(
+        self, pfa: np.ndarray | float, signal: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        # The detectors that have closed forms under an unknown phase do not depend on it.
+        may_be_fixed = {"snr_db", "phase"} if self.receiver.has_phase else {"snr_db"}
+        return self.theory(pfa, signal.get("snr_db")) if set(signal) <= may_be_fixed else {}
+
     def __repr__(self) -> str:
         receiver, known = self.receiver, self.spaces[1].fixed
         parts = [f"samples={self.samples}", f"pulses={self.pulses}", f"snr_db={self.snr_db:g}"]
