@@ -23,7 +23,7 @@ from rocopt.base.text_tables import (
 Shape = tuple[int, int]
 
 #: What pandas and R put above row labels, also after they have read their own file back.
-_LABELS_HEADING = re.compile(r"|index|Unnamed: \d+|\.\.\.1", re.IGNORECASE)
+_LABELS_HEADING = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1")
 _SUMMARY = re.compile(
     r"((grand |sub-?)?totals?\b.*|sum|all|mean|average|avg|median|std|stdev|sd|min|max)\s*:?",
     re.IGNORECASE,
@@ -67,7 +67,12 @@ def read_numbers(
     may_be_heading = len(lines) > 1 and not table.headings and is_numbered_heading(first_row)
     if may_be_heading:
         readings.append(values[1:])
-    indexed = [reading for reading in readings if may_have_index and _starts_with_count(reading)]
+    is_named_index = any(names[columns[0]].lower() == "index" for names in table.headings)
+    indexed = [
+        reading
+        for reading in readings
+        if may_have_index and len(columns) > 1 and (is_named_index or _is_count(reading[:, 0]))
+    ]
     readings += [reading[:, 1:] for reading in indexed]
     fitting = [reading for reading in readings if reading.shape in expected]
     if len(fitting) == 1:
@@ -84,8 +89,8 @@ def read_numbers(
         values = values[:, 1:]
     elif indexed and width is None and len(lines) >= _FEWEST_INDEX_ROWS:
         raise ValueError(
-            f"{table.path}: the first column of numbers counts the rows, so it could be an index. "
-            f"If it is, delete it. {_IF_DATA}."
+            f"{table.path}: the first column of numbers could be an index of the rows. If it is, "
+            f"delete it. {_IF_DATA}."
         )
     if _ends_with_sum(values):
         raise table.fault(
@@ -100,11 +105,9 @@ def read_numbers(
     return values
 
 
-def _starts_with_count(values: np.ndarray) -> bool:
-    """Whether there are other columns beside a first one of 0, 1, 2, … or 1, 2, 3, …."""
-    if min(values.shape) < 2 or values[0, 0] not in (0, 1):
-        return False
-    return bool((np.diff(values[:, 0]) == 1).all())
+def _is_count(column: np.ndarray) -> bool:
+    """Whether a column is 0, 1, 2, … or 1, 2, 3, …."""
+    return len(column) > 1 and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
 
 
 def _ends_with_sum(values: np.ndarray) -> bool:
@@ -176,7 +179,7 @@ def _refuse_decimal_commas(table: TextTable, expected: Sequence[Shape]) -> None:
         raise table.fault(
             first,
             "a decimal comma, or one between columns. Use decimal points, or give every column a "
-            "heading",
+            "heading, on a line without #",
         )
 
 

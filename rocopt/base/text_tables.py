@@ -27,7 +27,8 @@ _NUMBER_LIKE = re.compile(
 )
 #: A number with something attached, as in "1.5 V", "$3" or "<0.5".
 _DECORATED_NUMBER = re.compile(rf"(?!{_DATE_OR_TIME})[$€£<>~]?\s?[-+]?\.?\d")
-_COMMENT = re.compile(f"(?!{_SHEET_ERROR})#.*")
+#: A comment, or the fence round a block that was pasted from Markdown.
+_COMMENT = re.compile(f"(?!{_SHEET_ERROR})#.*|^```.*")
 #: Between spaces, quoted text is one cell, and a unit in brackets belongs to the name before it.
 _SPACED_CELL = re.compile(r'"[^"]*"|\S+')
 _SPACED_NAME = re.compile(r'"[^"]*"|\S+(?:\s+[(\[][^)\]]*[)\]])?')
@@ -56,7 +57,7 @@ class TextTable:
         rows = self._data_rows({n: self.cells(line) for n, line in self.filled_lines.items()})
         width = max(map(len, rows.values()))
         self.rows = {n: _padded(row, width) for n, row in rows.items()}
-        self.columns = [i for i in range(width) if self._holds_numbers(i)]
+        self.columns = self._columns_of_numbers()
         above = (line.lstrip("# ") for line in self.lines[: min(rows) - 1])
         self.above = [line for line in above if not is_blank(line)]
         self.headings = [names for line in self.above if (names := self._heading(line, width))]
@@ -87,7 +88,9 @@ class TextTable:
         """The strongest mark between the numbers, or None for spaces."""
         lines = self.filled_lines
         body = {n: line for n, line in lines.items() if _NUMBER_START.match(line)}
-        body = body or dict(list(lines.items())[-1:])
+        if not body:  # every row starts with a label, so the last one with a digit stands for all
+            last = next((n for n in reversed(lines) if re.search(r"\d", lines[n])), None)
+            body = {} if last is None else {last: lines[last]}
         text = "".join(body.values())
         separator = next((mark for mark in ";\t|," if mark in text), None)
         if separator != ",":
@@ -129,13 +132,14 @@ class TextTable:
                 raise self.fault(line, f"{counts}. Mend that, or start other text with #")
         return rows
 
-    def _holds_numbers(self, column: int) -> bool:
+    def _columns_of_numbers(self) -> list[int]:
         if len(self.rows) == 1:
             # In a single row, a word is a mistyped value and a gap is a missing one.
             (row,) = self.rows.values()
-            return any(row[: column + 1]) and any(row[column:])
-        cells = [row[column] for row in self.rows.values()]
-        return any(map(_NUMBER_LIKE.fullmatch, cells)) or all(map(_DECORATED_NUMBER.match, cells))
+            filled = [i for i, cell in enumerate(row) if cell] or [0]
+            return list(range(filled[0], filled[-1] + 1))
+        columns = zip(*self.rows.values(), strict=True)
+        return [i for i, cells in enumerate(columns) if _holds_numbers(cells)]
 
     def _heading(self, line: str, width: int) -> list[str] | None:
         """The line's name for each column, if it is a heading. Row labels have the name ""."""
@@ -184,6 +188,13 @@ def is_number_like(cell: str) -> bool:
 def is_numbered_heading(cells: Sequence[str]) -> bool:
     """Whether the cells are 0, 1, 2, …, which pandas writes above columns that have no names."""
     return list(cells) == [str(number) for number in range(len(cells))]
+
+
+def _holds_numbers(column: Sequence[str]) -> bool:
+    """Whether a column must be read or refused, and not skipped as labels or notes."""
+    if "+" in column and set(column) <= {"+", "-"}:  # signs apart from their numbers: "1 + 2j"
+        return True
+    return any(map(is_number_like, column)) or all(map(_DECORATED_NUMBER.match, column))
 
 
 def _has_spaced_decimal_commas(line: str) -> bool:

@@ -215,6 +215,10 @@ def _text_unit(table: TextTable, column: int) -> str | None:
         headings += [line for line in table.above[-1:] if len(line.split()) > 1 or not headings]
     if unit := next(filter(None, map(units.unit_in_heading, headings)), None):
         return unit
+    if len(table.columns) > 1 and len(table.rows) > 1 and len(headings) == 2:
+        name, below = headings
+        if units.ANGLE_NAME.search(name) and below.isalpha() and not units.ANGLE_NAME.search(below):
+            return below  # a row of units, with one that is not known
     for number, line in enumerate(table.lines, start=1):
         if unit := units.mentioned_unit(line):
             raise table.fault(

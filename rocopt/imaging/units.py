@@ -58,9 +58,11 @@ def unit_in_heading(heading: str) -> str | None:
     if (names_angles or is_one_word) and (unit := _bracketed_unit(heading)):
         return unit
     *before, last = _WORD.findall(_CAMEL_CASE.sub(" ", name).lower()) or [""]
+    if names_angles and before[-1:] == ["in"]:
+        return last
     if last not in _UNIT_WORDS:
         return None
-    if not before or (names_angles and (is_one_word or before[-1] == "in")):
+    if not before or (names_angles and is_one_word):
         return last
     return last if len(before) == 1 and not _EVERYDAY.match(last) else None
 

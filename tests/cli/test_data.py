@@ -20,6 +20,7 @@ def read(tmp_path, text, expected=None):
         "\ufeffvolts\r\n\r\n0.5\r\n−1.25\r\n30\r\n,,\r\n",
         'Run 7 of 2024\n# a comment\n"x"\n"0.5"\n"-1.25" # odd\n"30"',
         "0,5;-1,25;30",
+        "```csv\nname,x\na,0.5\nb,-1.25\nc,30\n```",
         ",0\n0,0.5\n1,-1.25\n2,30\n",
         '"","x"\n"1",0.5\n"2",-1.25\n"3",30\n',
         "volts,note\n0.5,checked\n-1.25,\n30,late",

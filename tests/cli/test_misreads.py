@@ -56,6 +56,7 @@ def test_decimal_commas_between_spaces_are_read(read, text, clean):
         ("a 1,25 0,41\nb 2,5 3,5", "'25 0', which is not a number"),
         ("a 1,25\nb 2,5", "decimal comma"),
         ("x,y\n5,25,0,41\n3,5,2,75", "decimal comma"),
+        ("1 + 2j\n3 - 1j", "line 1 has '.', which is not a number"),
         ("1.5 V,2\n2.5 V,7", "'1.5 V', which is not a number"),
     ],
 )
@@ -75,6 +76,9 @@ UNMARKED = {
     "pandas without its index": lambda x: pd.DataFrame(x).to_csv(index=False),
     "pandas without its heading": lambda x: pd.DataFrame(x).to_csv(header=False),
     "pandas with a named index": lambda x: pd.DataFrame(x).to_csv(index_label="frame"),
+    "pandas' chosen rows": lambda x: (
+        pd.DataFrame(x, index=3 * np.arange(len(x))).reset_index().to_csv(index=False)
+    ),
     "pandas' print": lambda x: pd.DataFrame(x).add_prefix("x").to_string(),
     "savetxt from 0": lambda x: savetxt(np.column_stack([np.arange(len(x)), x])),
     "savetxt from 1": lambda x: savetxt(np.column_stack([1 + np.arange(len(x)), x]), delimiter=";"),
@@ -92,7 +96,6 @@ def test_index_or_numbered_heading_is_settled_by_the_shape_or_refused(read, save
 @pytest.mark.parametrize(
     "text",
     [
-        pd.DataFrame(MATRIX).reset_index().to_csv(index=False),
         pd.read_csv(io.StringIO(pd.DataFrame(MATRIX).add_prefix("x").to_csv())).to_csv(),
         '"a" "b"\n"2" 1.25 0.41\n"5" -3.5 2\n"9" 7 0.125\n',  # R's write.table, of chosen rows
         '"a","b"\n"1",1.25,0.41\n"2",-3.5,2\n"3",7,0.125\n',
@@ -122,6 +125,7 @@ def test_honest_data_that_look_like_an_index_or_a_total_are_read(read):
         np.testing.assert_array_equal(read(savetxt(clean, fmt="%g"), clean), clean)
     parts = {"t": np.zeros(4), "x": np.zeros(4)}
     assert read(savetxt(timed, header="t x"), parts)["t"].tolist() == [0, 1, 2, 3]
+    assert read("wavelength,index\n0.5,1.52\n0.6,1.51").tolist() == [[0.5, 1.52], [0.6, 1.51]]
     assert read("kind,x\nmean,1.5\nmean,2.5").tolist() == [1.5, 2.5]
     assert read(",0\n,1.5\n,2.5", np.zeros(3)).tolist() == [0, 1.5, 2.5]
 

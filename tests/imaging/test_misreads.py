@@ -96,6 +96,8 @@ def test_a_title_does_not_change_the_unit(read, heading):
     ("text", "words"),
     [
         (column("angle (furlong)", DEGREES), "unit 'furlong'"),
+        (column("angles in furlongs", DEGREES), "unit 'furlongs'"),
+        (column("time,angle\ns,furlong", DEGREES, "7,{}"), "unit 'furlong'"),
         (column("angle_grad", DEGREES), "unit 'grad'"),
         (column("angle [0.01 deg]", DEGREES), "unit '0.01 deg'"),
         (column("# converted from radians", DEGREES), "line 1 has the word 'radians'"),
