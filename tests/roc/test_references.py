@@ -5,7 +5,7 @@ import pytest
 from scipy.special import gammaincc, ndtr
 
 from rocopt.roc import TooFewDatasets, datasets_for_guarantee, rate_interval, roc_curve
-from rocopt.roc.rates import normal_quantile, violation_probability, wilson_interval
+from rocopt.roc.rates import two_sided_z, violation_probability, wilson_interval
 
 # Albumin, 10 minus the K-G score, and total protein of 43 patients: the complete records in the
 # SAS/STAT manual's example of comparing ROC curves, after DeLong et al. (1988).
@@ -92,7 +92,7 @@ def test_impossible_counts_are_refused(k, n):
     ],
 )
 def test_wilson(k, n, level, low, high):
-    assert wilson_interval(k / n, n, normal_quantile(level)) == close((low, high))
+    assert wilson_interval(k / n, n, two_sided_z(level)) == close((low, high))
 
 
 @pytest.mark.parametrize("snr", [0.5, 2.0, 4.0])
