@@ -29,8 +29,8 @@ from rocopt.compute.compiler import compiler_options
 from rocopt.compute.kernels import cast, kernel, to_host
 from rocopt.compute.lanes import lanes_first
 from rocopt.inference.chains.diagnostics import effective_size
-from rocopt.models.likelihoods import summarise
 from rocopt.models import Exoplanet, spot_profiles
+from rocopt.models.likelihoods import summarise
 
 SHAPES = {"small": (10, 2, 4), "paper": (20, 2, 425)}
 DATASETS = {"small": 4096, "paper": 1024}

@@ -49,7 +49,9 @@ class _Ranked(NamedTuple):
     ranks: Ranks
 
 
-def check(model: BaseModel, datasets: int = 2000, seed: int = 0, *, progress: Progress | None = None) -> Check:
+def check(
+    model: BaseModel, datasets: int = 2000, seed: int = 0, *, progress: Progress | None = None
+) -> Check:
     """Test that the model's simulator draws from its likelihood, under both hypotheses.
 
     The result is true if the model passed. Print it to see each test and the likely cause of a
@@ -145,7 +147,9 @@ def _rank_truth(
 
     log_prior, log_likelihood = target.at_points(u, None)
     one_turn = (jnp.abs(u - fit.loc[:, None])[target.circular] <= math.pi).all(0)
-    log_fit = jnp.where(one_turn, proposal.log_density(fit.standardise(u)) - fit.log_volume, jnp.inf)
+    log_fit = jnp.where(
+        one_turn, proposal.log_density(fit.standardise(u)) - fit.log_volume, jnp.inf
+    )
     log_weights = log_posterior(log_prior, log_likelihood) - jnp.where(nearby, 0, log_fit)
     # A truth that the arithmetic cannot place takes all the weight, and so gets a random rank.
     placed = jnp.isfinite(log_weights[0]) | ~true

@@ -111,6 +111,19 @@ def report(
     report_saved(folder, pfa, out)
 
 
+@app.command()
+def merge(
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="Studies that differ only in seed and size.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the merged study.")],
+) -> None:
+    """Join saved studies into one, and print its tables and draw its plots."""
+    from rocopt.cli.study import merge_saved
+
+    merge_saved(folders, out)
+
+
 app.command()(image)
 
 

@@ -20,24 +20,9 @@ from rocopt.cli.data import read_arrays
 from rocopt.cli.kinds import MODELS
 from rocopt.cli.study_file import known, known_keys
 from rocopt.compute.kernels import precise, to_host
-from rocopt.detectors import (
-    FBF,
-    GLRT,
-    GLRT2,
-    PLR,
-    BayesFactor,
-    Clairvoyant,
-    ConditionalLR,
-    Detector,
-    MaxRatio,
-    Statistic,
-)
+from rocopt.detectors import BayesFactor, Detector, Statistic
 from rocopt.models import BaseModel, Phase, Radar
 
-DETECTORS: dict[str, Callable[..., Detector]] = {
-    kind.__name__: kind for kind in (BayesFactor, Clairvoyant, FBF, GLRT, GLRT2, PLR, Statistic)
-} | {"BF": BayesFactor, "MaxRatio": MaxRatio, "ConditionalLR": ConditionalLR}
-DETECTORS |= {name: partial(Statistic, name) for name in Radar.statistics}
 _PRIORS = (
     "Beta Cauchy Chi2 Dirichlet Exponential Gamma Gumbel HalfCauchy HalfNormal InverseGamma "
     "Laplace LogNormal LogUniform Logistic MultivariateNormal Normal Pareto StudentT "
@@ -141,7 +126,8 @@ def parse_detector(text: str) -> Detector:
     name, bracket, rest = text.replace("ζ", "zeta").replace("₂", "2").partition("(")
     if name.lower().replace(" ", "").replace("_", "") == "bayesrule":
         raise ValueError("leave out the Bayes rule here: a [costs] table adds it, with the risks.")
-    kind = DETECTORS[known(name, DETECTORS, "detector")]
+    kinds = _detector_kinds()
+    kind = kinds[known(name, kinds, "detector")]
     try:
         source = f"f({rest.strip()}" if bracket else "f()"
         call = ast.parse(source, mode="eval").body
@@ -155,16 +141,22 @@ def parse_detector(text: str) -> Detector:
         return kind(*values, **known_keys(named, inspect.signature(kind).parameters))
 
 
+def _detector_kinds() -> dict[str, Callable[..., Detector]]:
+    """What a file can name: the registered detectors, "BF", and the radar model's statistics."""
+    kinds: dict[str, Callable[..., Detector]] = {**Detector.kinds, "BF": BayesFactor}
+    del kinds["BayesRule"]
+    return kinds | {name: partial(Statistic, name) for name in Radar.statistics}
+
+
 def stored_detector(text: str, detectors: Sequence[Detector]) -> Detector:
     """The detector that `text` names. It is refused unless `detectors` give all its scores."""
-    for detector in detectors:
+    for detector in (*detectors, *(detector.scorer for detector in detectors)):
         if short_name(text) == detector.name:
             return detector
     wanted = parse_detector(text)
-    if isinstance(wanted, Statistic):  # it may stand for a function in the user's file
-        twins = [d for d in detectors if isinstance(d, Statistic) and d.label == wanted.label]
-        if twins:
-            wanted = twins[0].scorer if wanted.above is None else twins[0].at(wanted.above)
+    for scorer in (detector.scorer for detector in detectors):
+        if scorer.is_named_by(wanted):  # it stands for a function in the user's file
+            return scorer if wanted.threshold is None else scorer.at(wanted.threshold)
     members = set(wanted.scorer.members())
     if not any(members <= set(detector.scorer.members()) for detector in detectors):
         raise ValueError(f"{text} is not among the study's detectors. Add it to them.")

@@ -1,29 +1,29 @@
 """`rocopt detect`."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
+from matplotlib.axes import Axes
 
 import rocopt
 from rocopt.base.display import printable
-from rocopt.base.files import read_text, write_json
+from rocopt.base.files import write_json
 from rocopt.cli import folders
 from rocopt.cli.building import Builder, naming, parse_detector
 from rocopt.cli.data import read_arrays
 from rocopt.cli.figures import panels, save_png
 from rocopt.cli.study_file import StudyFile
-from rocopt.compute.kernels import tracing
 from rocopt.detection.result import Detection
-from rocopt.detectors import Detector, Statistic, load_detector
+from rocopt.detectors import Detector, load_detector
 from rocopt.models import BaseModel
 from rocopt.models.axes import Dataset, DatasetShapes
+from rocopt.models.simulation import dataset_shapes
 
 OUTPUTS = "detection.json", "detection.png"
-MAX_DETECTOR_BYTES = 100_000_000
 
 
 def run(file: StudyFile, data: Path, detector_text: str | None, out: Path | None) -> None:
@@ -40,7 +40,7 @@ def run(file: StudyFile, data: Path, detector_text: str | None, out: Path | None
     options: dict[str, Any] = file.model_dump(include={"seed", "sampler", "evaluations"})
     found = rocopt.detect(model, x, detector=detector, **options)
     rows = found.summary()
-    if not model.improper:
+    if not (model.improper or model.tested_hyperparameters):
         rows["log FBF01(0.5)"] = f"{found.log_fbf01(0.5):.4f} ± {found.log_fbf01_error(0.5):.2g}"
     if bounds := file.analysis.evidence_bounds:
         low, high = bounds
@@ -61,26 +61,19 @@ def _detector(text: str, file: StudyFile, builder: Builder) -> Detector:
             return parse_detector(text)
         if not path.is_file():
             raise ValueError(f"there is no file {path}.")
-        read_text(path, MAX_DETECTOR_BYTES, "Give the JSON file of a saved detector.")
+        # The file's own detectors come first, since that defines their classes.
+        listed = [builder.detector(text) for text in file.detectors or []]
         detector = load_detector(path)
-        if not isinstance(detector, Statistic) or detector.supplied:
-            return detector
-        for listed in map(builder.detector, file.detectors or []):
-            if isinstance(listed, Statistic) and listed.label == detector.label:
-                return load_detector(path, listed.fn)
-        raise ValueError(f"the study file's detectors do not include {detector.label!r}.")
+        for own in listed:
+            if own.function is not None and own.scorer == detector.scorer:
+                return detector.with_function(own.function)
+        return detector
 
 
 def _simulated_shapes(model: BaseModel) -> DatasetShapes:
     """The shapes of the model's own datasets, or None if it cannot simulate."""
-    space = model.spaces[1]
-
-    def simulate(key: jax.Array) -> Dataset:
-        given = {name: np.ones(shape) for name, shape in space.shapes.items()}
-        return model.draw_data(1, key, space.draw(key, given)[0])
-
-    with suppress(ValueError, NotImplementedError), tracing(model.runs_user_code):
-        return jax.eval_shape(simulate, jax.random.key(0))
+    with suppress(ValueError, NotImplementedError):
+        return dataset_shapes(model)
     return None
 
 
@@ -105,14 +98,17 @@ def _check_data(x: Dataset, expected: DatasetShapes, path: Path, exact: bool) ->
 
 def _write(found: Detection, folder: Path) -> None:
     names = "log_bf01 log_bf01_error lr_sd log_glrt01 mean sd mle ess rhat divergences status"
-    content = {"plr": found.plr(), "plr_error": found.plr_error(), "interval": found.interval()}
+    content = {"interval": found.interval()}
+    plots: list[Callable[..., Axes]] = [rocopt.plot.posterior]
+    with suppress(ValueError):  # a null on a hyperparameter has no LR
+        content |= {"plr": found.plr(), "plr_error": found.plr_error()}
+        plots += [rocopt.plot.lr_histogram, rocopt.plot.lr_cdf]
     for name in [*names.split(), "score", "detected", "p_value"]:
         with suppress(ValueError):  # no Bayes factor, or no detector
             content[name] = getattr(found, name)
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / OUTPUTS[0], content, overwrite=True)
-    figure, axes = panels(3)
-    plots = rocopt.plot.posterior, rocopt.plot.lr_histogram, rocopt.plot.lr_cdf
+    figure, axes = panels(len(plots))
     for draw, ax in zip(plots, axes, strict=True):
         draw(found, ax=ax)
     save_png(figure, folder / OUTPUTS[1])

@@ -31,6 +31,7 @@ from rocopt.plot.composite import (
     sweep_theory,
 )
 from rocopt.roc import TooFewDatasets
+from rocopt.studies.saved import saved_detector
 from rocopt.studies.study import Study
 from rocopt.studies.sweep_result import Sweep
 
@@ -104,7 +105,7 @@ class Requested:
             with naming("costs"):
                 table = known_keys(file.costs, [field.name for field in fields(Costs)])
                 costs = Costs(**{key: builder.value(item, key) for key, item in table.items()})
-                BayesRule(costs).requires(model)
+                BayesRule(costs).needs(model)
         if file.theory is not None:
             with naming("theory"):
                 exact = builder.python(file.theory)
@@ -163,9 +164,9 @@ class Requested:
 
 
 def _to_plain(value: object) -> object:
-    """`value` with dataclasses as dicts, and detectors as their settings."""
+    """`value` with dataclasses as dicts, and detectors as plain values."""
     if isinstance(value, Detector):
-        return value.settings()
+        return value.with_code(None).as_json()
     if is_dataclass(value):
         return {field.name: _to_plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, list | tuple):
@@ -185,7 +186,7 @@ def _read_theory(saved: dict[str, Any]) -> Theory:
 def _read_risks(saved: dict[str, Any]) -> Risks:
     table, curves = saved["table"], saved["curves"]
     records = [row | _numbers(row, *row.keys() - {"detector"}) for row in table["records"]]
-    detectors = [Detector.from_settings(settings) for settings in curves["detectors"]]
+    detectors = [saved_detector(content) for content in curves["detectors"]]
     return Risks(
         Table(**table | {"records": records}),
         RiskCurves(**curves | _numbers(curves, "least") | {"detectors": detectors}),
@@ -195,12 +196,12 @@ def _read_risks(saved: dict[str, Any]) -> Risks:
 
 def _read_least_favourable(saved: dict[str, Any]) -> LeastFavourable:
     numbers = _numbers(saved, "weights", "null_weights", "pd", "pfa", "upper_bound", "error")
-    saved["detector"] = Detector.from_settings(saved["detector"])
+    saved["detector"] = saved_detector(saved["detector"])
     return LeastFavourable(**saved | numbers)
 
 
 def _read_power_envelope(saved: dict[str, Any]) -> PowerEnvelope:
-    saved["tests"] = tuple(map(Detector.from_settings, saved["tests"]))
+    saved["tests"] = tuple(map(saved_detector, saved["tests"]))
     return PowerEnvelope(**saved | _numbers(saved, "power", "error"))
 
 

@@ -1,6 +1,5 @@
 """The models that a study file can name. A [model] table's keys are the function's arguments."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,10 +20,9 @@ from rocopt.models import (
     spot_profiles,
     tone,
 )
+from rocopt.models.exoplanet.default import default_model
 from rocopt.models.radar.settings import MAX_SAMPLES
 
-#: The signal in each channel of an `Exoplanet` study that gives none.
-EXOPLANET_SIGNAL = 0.3
 #: A known value, or the range (low, high) of an unknown one.
 ValueOrRange = float | tuple[float, float]
 
@@ -44,9 +42,7 @@ def exoplanet(
     given = {key: size for key, size in shape.items() if size is not None}
     if profiles is not None and given:
         raise ValueError(f"profiles has its own shape, so leave out {' and '.join(given)}.")
-    profiles = spot_profiles(**given) if profiles is None else profiles
-    prior = dist.LogNormal(math.log(300.0), 3.5) if prior is None else prior
-    return Exoplanet(profiles, prior, dof, scale, kappa)
+    return default_model(spot_profiles(**given) if given else profiles, prior, dof, scale, kappa)
 
 
 def radar(

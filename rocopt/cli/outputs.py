@@ -113,14 +113,20 @@ def _detector_folders(result: Result, folder: Path) -> Iterable[tuple[Study, Pat
 def _save_detectors(
     study: Study, pfas: list[float], confidence: float | None, folder: Path
 ) -> None:
-    """A file for each detector and PFA, with a name like best-plr_pfa-0.1.json."""
+    """A file for each detector and PFA, with a name like best-plr_pfa-0.1.json.
+
+    A detector with a given threshold has one file, without a PFA. A bound has none, since it needs
+    the true parameters, which real data lack.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    stems = _distinct(_stem(detector.name, "statistic") for detector in study.detectors)
-    for detector, stem in zip(study.detectors, stems, strict=True):
-        if stem == "clairvoyant":  # it needs the true parameters, which real data lack
+    usable = [detector for detector in study.detectors if not detector.is_bound]
+    stems = _distinct(_stem(detector.name, "statistic") for detector in usable)
+    for detector, stem in zip(usable, stems, strict=True):
+        if detector.threshold is not None:
+            detector.save(folder / f"{stem}.json", overwrite=True)
             continue
         for pfa in pfas:
-            with suppress(TooFewDatasets):
+            with suppress(TooFewDatasets):  # the table says so, and why
                 point = study.operating_point(detector, pfa, confidence=confidence)
                 point.detector.save(folder / f"{stem}_pfa-{pfa:g}.json", overwrite=True)
 

@@ -1,8 +1,9 @@
-"""`rocopt study` and `rocopt report`."""
+"""`rocopt study`, `rocopt report` and `rocopt merge`."""
 
 import copy
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,17 @@ from rocopt.cli import folders
 from rocopt.cli.analyses import Result, check_analysis
 from rocopt.cli.building import Builder, naming, split
 from rocopt.cli.findings import Findings, Requested
-from rocopt.cli.kinds import EXOPLANET_SIGNAL
 from rocopt.cli.outputs import publish
 from rocopt.cli.progress import showing
 from rocopt.cli.study_file import Analysis, StudyFile, checked
-from rocopt.detectors import BayesFactor
-from rocopt.models import BaseModel, Exoplanet
+from rocopt.models import BaseModel
+from rocopt.models.exoplanet.default import DEFAULT_SIGNAL
 from rocopt.runs import cluster
 from rocopt.runs.collect import OtherRun
-from rocopt.studies.design import default_detectors
+from rocopt.runs.store import MANIFEST
+from rocopt.studies.default import imaging_detectors
 from rocopt.studies.planning import plan_study
+from rocopt.studies.setup import default_detectors
 from rocopt.studies.sweep import sweep
 
 _AS_GIVEN = {"draws", "seed", "sampler", "evaluations", "min_pfa", "batch_size"}
@@ -83,6 +85,18 @@ def report_saved(folder: Path, pfas: list[float] | None, out: Path | None) -> No
     publish(result, analysis, out, findings)
 
 
+def merge_saved(sources: list[Path], out: Path) -> None:
+    """Save the studies in `sources` as one, and publish it with the first one's analysis."""
+    sources, out = [source.expanduser() for source in sources], out.expanduser()
+    folders.refuse_taken(out, [MANIFEST, *folders.OUTPUTS])
+    _, analysis = folders.read_request(sources[0])
+    # Risks come from the datasets, so those of one part are left out. The rest hold for them all.
+    findings = replace(Findings.load(sources[0]), risks=None)
+    merged = rocopt.merge(sources, out=out)
+    folders.write_request(out, None, analysis)
+    publish(merged, analysis, out, findings)
+
+
 def _settings(file: StudyFile, builder: Builder, model: BaseModel) -> dict[str, Any]:
     """The arguments of `run_study` that decide what is computed."""
     settings = file.model_dump(include=_AS_GIVEN)
@@ -92,14 +106,19 @@ def _settings(file: StudyFile, builder: Builder, model: BaseModel) -> dict[str, 
     for key in "signal", "null_signal":
         given = getattr(file, key)
         settings[key] = None if str(given).lower() == "prior" else builder.value(given, key)
-    kind = split(file.model if file.truth is None else file.truth, "kind")[0]
-    if file.signal is None and str(kind or "exoplanet").lower() == "exoplanet":
-        settings["signal"] = EXOPLANET_SIGNAL
+    if file.signal is None and _is_imaging(file.model if file.truth is None else file.truth):
+        settings["signal"] = DEFAULT_SIGNAL
     if file.detectors is not None:
         with naming("detectors"):
             return settings | {"detectors": [builder.detector(text) for text in file.detectors]}
-    papers = [BayesFactor(estimator="chain")] * (isinstance(model, Exoplanet) and file.draws > 0)
-    return settings | {"detectors": [*default_detectors(model), *papers * (not model.improper)]}
+    if _is_imaging(file.model):
+        return settings | {"detectors": imaging_detectors(model, file.draws)}
+    return settings | {"detectors": list(default_detectors(model))}
+
+
+def _is_imaging(table: dict[str, Any]) -> bool:
+    """Whether a model's table is of the default kind, which takes the default study's settings."""
+    return str(split(table, "kind")[0] or "exoplanet").lower() == "exoplanet"
 
 
 def _model_at(file: StudyFile, builder: Builder, setting: str, value: float) -> BaseModel:

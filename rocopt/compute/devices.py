@@ -6,13 +6,13 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 
-from rocopt.compute.platform import current_device
 from rocopt.compute.axes import Indices, PyTree
+from rocopt.compute.platform import current_device
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

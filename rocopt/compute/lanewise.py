@@ -81,7 +81,9 @@ def _apply(step: Any, inputs: list[_Value], width: int) -> list[_Value]:
     if primitive.name == "custom_jvp_call":  # such as xlogy or softplus
         mapped = _opened(mapped, step.params["call_jaxpr"], inputs, width)
     arrays = mapped(*(value.array for value in inputs))
-    return [_Value(fusion_barrier(x) if primitive.name == "dot_general" else x, True) for x in arrays]
+    return [
+        _Value(fusion_barrier(x) if primitive.name == "dot_general" else x, True) for x in arrays
+    ]
 
 
 def _opened(mapped: Callable[..., Any], program: Any, inputs: list[_Value], width: int) -> Any:

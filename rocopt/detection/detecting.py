@@ -136,7 +136,9 @@ def detect_many(
     options = replace(Options.of(model, length, sampler, evaluations, engine), pooled=chains)
     detector = _usable(detector, model, xs)
     stages = _stages(model, detector, options, count, bool(glrt))
-    lanes, each = Running(batch_size, out, executor, progress).analyse(model, xs, count, stages, seed)
+    lanes, each = Running(batch_size, out, executor, progress).analyse(
+        model, xs, count, stages, seed
+    )
     analysed = Analysed(model, take(xs, np.arange(count)), stages, lanes.pool(each))
     result = Detection(analysed, lanes, chains, detector, False)
     warn_of_failures(result.status)

@@ -13,8 +13,8 @@ from rocopt.compute.lanes import lanes_last
 from rocopt.inference.chains.diagnostics import effective_size, split_rhat
 from rocopt.inference.chains.lr_chain import LrChain
 from rocopt.inference.options import MIN_DRAWS
-from rocopt.models.likelihoods import summarise
 from rocopt.models import BaseModel
+from rocopt.models.likelihoods import summarise
 from rocopt.models.priors import UNNAMED, is_circular
 
 

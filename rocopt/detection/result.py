@@ -283,7 +283,9 @@ class Detection:
     def status(self) -> Result:
         """0, or the `rocopt.Status` that says why some of the results cannot be trusted."""
         status = self._analysed.posterior.status()
-        return self._out(status if self.detector is None else first_failure(status, self._scored[1]))
+        return self._out(
+            status if self.detector is None else first_failure(status, self._scored[1])
+        )
 
     @property
     def failed(self) -> Result:

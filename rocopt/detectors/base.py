@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from rocopt.base.arguments import positive, real_number
-from rocopt.base.files import plain, write_json
+from rocopt.base.files import FilePath, plain, read_text, write_json
 from rocopt.compute.namespaces import AnyArray, Namespace
 from rocopt.detectors.analysed import Analysed
 from rocopt.detectors.calibration import Calibration
@@ -20,9 +20,9 @@ from rocopt.detectors.own_code import score_part
 from rocopt.models import BaseModel
 from rocopt.models.examples import Examples
 from rocopt.models.identity import Identity, Part
-from rocopt.runs.store import Folder
 
 FILE_FORMAT = 1
+_MAX_FILE_BYTES = 100_000_000
 #: The name under which a detector's `code` knows its one part.
 CODE = "the detector's function"
 
@@ -68,7 +68,9 @@ class Detector:
     #: What any code of the user's in it computed when a study took it in.
     code: Identity | None = _extra()
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        if abstract:
+            return
         known = Detector.kinds.get(cls.__name__)
         if known is not None and known.__module__.startswith("rocopt."):
             raise TypeError(f"rocopt has a detector called {cls.__name__}. Choose another name.")
@@ -185,6 +187,11 @@ class Detector:
     def with_code(self, code: Identity | None) -> Self:
         return self.with_scorer(lambda detector: detector._with(code=code))
 
+    @property
+    def function(self) -> object:
+        """What `with_function` takes, if this detector has it."""
+        return None
+
     def with_function(self, fn: object) -> Self:
         """A detector from a file, with the function or costs that the file could not hold."""
         return self
@@ -225,7 +232,7 @@ class Detector:
         assert examples is not None
         return detector.with_code(Identity.from_json(content["code"], examples))
 
-    def save(self, path: Folder, *, overwrite: bool = False) -> None:
+    def save(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write this detector as JSON, for `rocopt.load_detector`.
 
         Args:
@@ -242,7 +249,7 @@ class Detector:
 
 
 @dataclass(frozen=True, repr=False)
-class ScoreDetector(Detector):
+class ScoreDetector(Detector, abstract=True):
     """The base of a detector of your own: define `needs` and `score`, as a frozen dataclass.
 
     Its fields are its parameters, and must be numbers, text or tuples of those. A study tunes the
@@ -271,8 +278,8 @@ class ScoreDetector(Detector):
     def tuned_to(self) -> str:
         return f"score > {self.threshold:.4g}"
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        super().__init_subclass__(abstract)
         # Set on the class itself, so that `dataclass` does not write one without the threshold.
         cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
 
@@ -287,15 +294,16 @@ def check_detector(detector: object) -> Detector:
     return detector
 
 
-def load_detector(path: Folder, fn: object = None) -> Detector:
+def load_detector(path: FilePath, fn: object = None) -> Detector:
     """The detector that `Detector.save` wrote.
 
     Args:
         path: The file.
         fn: A `Statistic`'s function, or a `BayesRule`'s costs, which a file cannot hold.
     """
+    text = read_text(Path(path), _MAX_FILE_BYTES, "Give the JSON file of a saved detector.")
     try:
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(text)
         if content["format"] > FILE_FORMAT:
             raise ValueError("a later version of rocopt wrote it")
         examples = Examples.from_json(content["examples"]) if "examples" in content else None

@@ -13,7 +13,7 @@ from jax import Array
 from rocopt.compute.kernels import kernel
 from rocopt.compute.lanes import repeated
 from rocopt.compute.namespaces import AnyArray, Namespace, log_mixture
-from rocopt.detectors.analysed import Analysed, PerDataset
+from rocopt.detectors.analysed import Analysed
 from rocopt.detectors.base import Scores
 from rocopt.detectors.needs import Needs, require_likelihood_ratio
 from rocopt.detectors.ratios import RatioTest, shown
@@ -119,12 +119,16 @@ class ConditionalLR(RatioTest):
         )
 
     @staticmethod
-    def between(points: Sequence[list[ParamsLike] | None], weights: Sequence[np.ndarray], label: str) -> "ConditionalLR":
+    def between(
+        points: Sequence[list[ParamsLike] | None], weights: Sequence[np.ndarray], label: str
+    ) -> "ConditionalLR":
         """The ratio of two mixtures, from each hypothesis's points, or None, and their weights."""
         densities = [
             None if p is None else [p, w.tolist()] for p, w in zip(points, weights, strict=True)
         ]
-        return ConditionalLR(None)._with(densities=json.dumps(densities, sort_keys=True), label=label)
+        return ConditionalLR(None)._with(
+            densities=json.dumps(densities, sort_keys=True), label=label
+        )
 
     def _densities(self, model: BaseModel) -> list[tuple[RowParams | None, np.ndarray]]:
         """Each hypothesis's points, or None for its prior, and their weights."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from rocopt.compute.gathering import VECTOR_LANES
 from rocopt.detectors.base import CODE, Detector
 from rocopt.models import BaseModel
+from rocopt.models.axes import Dataset
 from rocopt.models.examples import Examples
 from rocopt.models.identity import Identity
-from rocopt.compute.gathering import VECTOR_LANES
-from rocopt.models.axes import Dataset
 
 
 def identified(

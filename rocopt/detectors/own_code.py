@@ -48,7 +48,9 @@ def score_part(
     def evaluated(xs: Datasets, params0: RowParams, params1: RowParams) -> np.ndarray:
         """Row by row, so that a row's made-up values do not depend on the batch's width."""
         inputs, count = (xs, params0, params1), len(jax.tree.leaves(xs)[0])
-        rows = (jax.tree.map(lambda a, i=i: a[i, None], inputs) for i in range(min(count, EXAMPLES)))
+        rows = (
+            jax.tree.map(lambda a, i=i: a[i, None], inputs) for i in range(min(count, EXAMPLES))
+        )
         scores = np.concatenate([on_batch(*row, xp=np) for row in rows])
         return np.resize(scores, (count, *scores.shape[1:]))
 

@@ -30,7 +30,7 @@ def shown(name: str, log_value: float | None, prefix: str = "log_") -> list[str]
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class RatioTest(Detector):
+class RatioTest(Detector, abstract=True):
     """Decides for H1 when a ratio of H0 to H1 is below ζ. The score is minus its log.
 
     Args:

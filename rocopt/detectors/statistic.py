@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rocopt.base.arguments import label_text, real_number
+from rocopt.compute.axes import PyTree
 from rocopt.compute.kernels import kernel
 from rocopt.compute.namespaces import Namespace
 from rocopt.compute.nodes import Node
@@ -19,7 +20,6 @@ from rocopt.models import BaseModel
 from rocopt.models.axes import Dataset, Datasets
 from rocopt.models.base import own, scalar
 from rocopt.models.identity import Identity, Part
-from rocopt.compute.axes import PyTree
 
 UNNAMED = "statistic"
 
@@ -115,6 +115,10 @@ class Statistic(ScoreDetector):
             lambda x, params0, params1, key: _one_score(fn, x),
             lambda xs, params0, params1: _user_scores(UserFunction(fn, self.code), xs),
         )
+
+    @property
+    def function(self) -> object:
+        return self.fn
 
     def with_function(self, fn: object) -> Self:
         function = own(fn, "fn", "of one dataset")

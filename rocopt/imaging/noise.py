@@ -7,7 +7,7 @@ from scipy import optimize
 
 from rocopt.imaging.patches import Cells, Patch
 from rocopt.imaging.pixels import smooth
-from rocopt.imaging.scale_matrix import ScaleMatrix, JohnsonSU, Whitener
+from rocopt.imaging.scale_matrix import JohnsonSU, ScaleMatrix, Whitener
 
 RING_RATIO = 1.2
 PATCHES_PER_RING = 4

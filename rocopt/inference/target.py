@@ -4,7 +4,7 @@ A point `u` is the hypothesis's free parameters as one unconstrained vector: see
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated
 
 import jax
@@ -12,14 +12,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rocopt.compute.axes import PerLane, PerPoint, PerRow, Points, Scalar, Vectors
-from rocopt.compute.kernels import cast, kernel, to_host
+from rocopt.compute.axes import PerLane, PerPoint, Points, Scalar, Vectors
+from rocopt.compute.kernels import cast, kernel
 from rocopt.compute.lanewise import lanewise
 from rocopt.models import BaseModel
-from rocopt.models.axes import Datasets, LaneParams, Summaries
-from rocopt.models.likelihoods import summarise
-from rocopt.models.likelihoods import exact_log_likelihood
-from rocopt.models.likelihoods import log_likelihoods
+from rocopt.models.axes import LaneParams, Summaries
 
 #: Up to this many parameters, a gradient is cheaper in forward mode, one axis at a time.
 _FORWARD_MODE_SIZE = 3
@@ -84,12 +81,6 @@ def value_and_gradient(
 def unit_vectors(u: Vectors) -> Annotated[Array, "size size lanes"]:
     """One direction along each axis of u."""
     return jnp.broadcast_to(jnp.eye(len(u), dtype=u.dtype)[..., None], (len(u), *u.shape))
-
-
-
-
-
-
 
 
 @kernel

@@ -1,11 +1,11 @@
 """Catching a column of data set against a flat mean, which silently counts each value n times."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from jax import Array
 from jax.extend.core import ClosedJaxpr
+
 from rocopt.compute.programs import equations
 from rocopt.models.axes import Dataset
 

@@ -4,24 +4,22 @@ import math
 from collections import namedtuple
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from scipy.special import ndtri
 
 from rocopt.base.files import plain
 from rocopt.compute.axes import Indices, PerRow, PyTree, RowsFirst
-from rocopt.compute.kernels import to_host
+from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.programs import GOLDEN, sketch
+from rocopt.compute.streams import Origin, Use, branch, dataset_streams
 from rocopt.models.axes import Datasets, DatasetShapes, RowParams
 from rocopt.models.base import BaseModel
 from rocopt.models.simulation import parameter_shapes
-from typing import Annotated
-import jax.numpy as jnp
-from jax import Array
-from scipy.special import ndtri
-from rocopt.compute.kernels import kernel
-from rocopt.compute.streams import Origin, Use, branch, dataset_streams
 from rocopt.models.space import Space
 
 EXAMPLES = 32
@@ -71,7 +69,9 @@ class Examples:
     def of_shapes(model: BaseModel, x: DatasetShapes) -> "Examples":
         """Zeros, for where only programs are wanted."""
         shapes = x, tuple(parameter_shapes(space) for space in model.spaces)
-        return Examples(*jax.tree.map(lambda a: Abridged(np.zeros((1, 1), a.dtype), a.shape), shapes))
+        return Examples(
+            *jax.tree.map(lambda a: Abridged(np.zeros((1, 1), a.dtype), a.shape), shapes)
+        )
 
     @property
     def shapes(self) -> tuple[DatasetShapes, PyTree, PyTree]:

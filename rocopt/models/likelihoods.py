@@ -1,17 +1,11 @@
 """A model's likelihoods on a batch of datasets, in float64."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Annotated
-import jax
-import jax.numpy as jnp
-from jax import Array
-from jax.typing import DTypeLike
-from rocopt.compute.axes import PerLane, PerPoint, PerRow, Points, Scalar, Vectors
-from rocopt.compute.kernels import cast, kernel, to_host
-from rocopt.compute.lanewise import lanewise
-from rocopt.models.base import BaseModel
+from collections.abc import Sequence
+
+from rocopt.compute.axes import PerLane, PerRow
+from rocopt.compute.kernels import kernel, to_host
 from rocopt.models.axes import Datasets, LaneParams, Summaries
+from rocopt.models.base import BaseModel
 
 
 @kernel

@@ -8,10 +8,11 @@ from rocopt.base.arguments import probability
 from rocopt.detectors import ConditionalLR
 from rocopt.detectors.conditional import worded
 from rocopt.models import BaseModel
-from rocopt.optimal.grids import Grids
-from rocopt.optimal.pool import Pool
 from rocopt.models.axes import ParamsLike
+from rocopt.optimal.grids import Grids
 from rocopt.optimal.least_favourable import Grid
+from rocopt.optimal.pool import Pool
+from rocopt.runs.collect import Progress
 
 _PIECES = 8
 _AT_ONCE = 32
@@ -83,6 +84,7 @@ def power_envelope(
     tolerance: float = 0.002,
     datasets: int | None = None,
     seed: int = 0,
+    progress: Progress | None = None,
 ) -> PowerEnvelope:
     """The best PD at each of `signals`, and whether one test is uniformly most powerful.
 
@@ -93,7 +95,7 @@ def power_envelope(
     if signals is None:
         raise ValueError("signals must be a list of H1's parameter values.")
     grids = Grids.of(model, signals, null_signals, datasets, seed)
-    pool, (size0, size1) = grids.pool(), grids.sizes
+    (pool,), (size0, size1) = grids.pools(1, progress), grids.sizes
     each, nulls = np.eye(size1), np.full((size1, size0), 1 / size0)
     if size0 > 1:
         for first in range(0, size1, _AT_ONCE):

@@ -10,9 +10,10 @@ from rocopt.base.arguments import probability
 from rocopt.detectors import ConditionalLR
 from rocopt.detectors.conditional import worded
 from rocopt.models import BaseModel
+from rocopt.models.axes import ParamsLike
 from rocopt.optimal.grids import Grids
 from rocopt.optimal.pool import Pool
-from rocopt.models.axes import ParamsLike
+from rocopt.runs.collect import Progress
 
 #: A list of parameter values, or a dict of lists that stands for all their combinations.
 Grid = Iterable[ParamsLike] | Mapping[str, ArrayLike]
@@ -93,6 +94,7 @@ def least_favourable(
     start: ArrayLike | None = None,
     datasets: int | None = None,
     seed: int = 0,
+    progress: Progress | None = None,
 ) -> LeastFavourable:
     """Find the densities that make detection hardest, and the test with the best worst case.
 
@@ -105,6 +107,7 @@ def least_favourable(
         datasets: How many to simulate under each hypothesis, for the search and again for the
             rates. By default 200,000, or 20,000 if a prior must be integrated for each.
         seed: It fixes everything random.
+        progress: A function to call with the number of datasets finished, and their total.
     """
     pfa = probability("pfa", pfa)
     if signals is None and null_signals is None:
@@ -114,10 +117,11 @@ def least_favourable(
     rng = np.random.default_rng(grids.seed)
     starts = [np.stack([first, rng.lognormal(size=len(first))]) for first in firsts]
     start0, start1 = (rows / rows.sum(1, keepdims=True) for rows in starts)
-    found = grids.pool(0).hardest(pfa, start0, start1, even=[True, False])
+    pools = grids.pools(2, progress)
+    found = next(pools).hardest(pfa, start0, start1, even=[True, False])
     (weights0, rival0), (weights1, rival1) = found
 
-    fresh = grids.pool(1)
+    fresh = next(pools)
     inside, threshold = _test(fresh, pfa, weights0, weights1)
     pd = fresh.pd(inside)
     pieces = [fresh.part(i, _PIECES) for i in range(_PIECES)]

@@ -1,36 +1,19 @@
 """Weighted datasets, from which the PFA and PD of any test follow at every point of two grids."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from rocopt.base.arguments import seed_number, whole_number
-from rocopt.compute.devices import size_in_bytes
-from rocopt.compute.kernels import cast, kernel, to_host
-from rocopt.compute.lanes import lanes_last
-from rocopt.compute.streams import Use, branch, dataset_streams, jax_keys
 from numpy.typing import ArrayLike
+
+from rocopt.compute.kernels import cast, kernel
 from rocopt.compute.namespaces import log_mixture
-from rocopt.detectors.conditional import at_points, grid_points, stacked
-from rocopt.inference.analysis import analyse
-from rocopt.inference.options import Plan, offered_plan
-from rocopt.inference.status import Status, explain
-from rocopt.models.likelihoods import summarise
-from rocopt.inference.widths import batch_width
-from rocopt.models import BaseModel
-from rocopt.models.base import check_model
-from rocopt.models.simulation import Truth, one_of_batch, simulate
-from rocopt.runs.collect import over_batches
 
 #: For each of several starts, the logs of H0's multipliers and of H1's unnormalised density.
 Logits = tuple[Array, Array]
 
 _STEPS = 300
-
 
 
 class Pool:
@@ -53,7 +36,9 @@ class Pool:
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(under1 - under0, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
 
-    def region(self, scores: np.ndarray, pfa: float, null: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+    def region(
+        self, scores: np.ndarray, pfa: float, null: np.ndarray | None = None
+    ) -> tuple[np.ndarray, float]:
         """The most datasets, by falling score, that keep to `pfa` at every point of H0.
 
         Also the next score after them. With weights `null`, the PFA is that of their mixture.
@@ -69,7 +54,9 @@ class Pool:
         """The PD at each point of H1, for a region or for each row of several."""
         return np.minimum(inside.astype(np.float32) @ self.h1.T, 1, dtype=float)
 
-    def hardest(self, pfa: float, start0: np.ndarray, start1: np.ndarray, even: ArrayLike = False) -> tuple[np.ndarray, np.ndarray]:
+    def hardest(
+        self, pfa: float, start0: np.ndarray, start1: np.ndarray, even: ArrayLike = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """From rows of starting weights, those whose best test has the least PD. Zeros stay zero.
 
         In rows marked `even`, the most even density wins among those that tie within the noise.

@@ -1,30 +1,29 @@
 """The risk of any detector in a study, paired differences in it, and the minimax point."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from rocopt.base.arguments import probability
 from rocopt.base.display import estimate
+from rocopt.compute.axes import Indices, Mask, PerRow
 from rocopt.compute.kernels import to_host
 from rocopt.compute.lanes import lanes_first
 from rocopt.compute.streams import Use, branch, dataset_streams
-from rocopt.detectors import BayesRule, Costs, Detector
+from rocopt.detectors import Costs, Detector
 from rocopt.detectors.base import check_detector
 from rocopt.detectors.bayes_rule import check_costs
+from rocopt.models.axes import RowParams
 from rocopt.models.simulation import true_parameters
 from rocopt.roc import Difference, TooFewDatasets
-from rocopt.roc.rates import two_sided_z
-from rocopt.studies.study import Study
-from collections.abc import Sequence
-from typing import Annotated
-from rocopt.compute.axes import Indices, Mask, PerRow
-from rocopt.models.axes import RowParams
 from rocopt.roc.folds import fold_rows
+from rocopt.roc.rates import two_sided_z
 from rocopt.roc.weights import require_support, supported_thresholds
+from rocopt.studies.study import Study
 
 _FEWEST = 10
 
@@ -108,7 +107,10 @@ def _curves(
     losses: BothLosses, scores: Sequence[PerRow], rows: Sequence[Indices | slice]
 ) -> tuple[np.ndarray, Annotated[np.ndarray, "2 thresholds"]]:
     """Every distinct threshold, rising, and on these `rows`, its risks given H0 and given H1."""
-    scores = [np.nan_to_num(s[r], nan=-np.inf, posinf=np.inf, neginf=-np.inf) for s, r in zip(scores, rows, strict=True)]
+    scores = [
+        np.nan_to_num(s[r], nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+        for s, r in zip(scores, rows, strict=True)
+    ]
     thresholds = np.unique(np.concatenate([[-np.inf], *scores]))
     risks = []
     for loss, score, chosen in zip(losses, scores, rows, strict=True):
@@ -206,7 +208,9 @@ def compare_risks(
     noise = two_sided_z(level) * error
     from_failures = down + up - 2 * noise
     interval = float(value - noise - from_failures), float(value + noise + from_failures)
-    return Difference(value, error, interval, float(2 * ndtr(-max(abs(value) - from_failures, 0) / error)))
+    return Difference(
+        value, error, interval, float(2 * ndtr(-max(abs(value) - from_failures, 0) / error))
+    )
 
 
 def conditional_risks(
@@ -216,7 +220,9 @@ def conditional_risks(
     losses, scores = _losses(study, check_costs(costs)), study.scores(check_detector(detector))
     if scores[0].ndim > 1:
         raise ValueError(f"{detector!r} is a family of scores. Give its p0, zeta0 or b.")
-    thresholds, risks = _curves(losses, [score.astype(float) for score in scores], [slice(None)] * 2)
+    thresholds, risks = _curves(
+        losses, [score.astype(float) for score in scores], [slice(None)] * 2
+    )
     supported = supported_thresholds(scores[0], study.h0.get("weight"), thresholds)
     if not supported.any():
         raise TooFewDatasets(f"The weighted H0 sample supports no threshold of {detector!r}.")

@@ -1,7 +1,7 @@
 """Plots for composite tests: theory, risk, least favourable densities and power envelopes."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,19 +10,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from rocopt.detectors import BayesRule, Clairvoyant, Costs, Detector
+from rocopt.detectors import BayesRule, Costs, Detector
 from rocopt.detectors.conditional import worded
 from rocopt.models.axes import ParamsLike
 from rocopt.optimal.envelope import PowerEnvelope
 from rocopt.optimal.least_favourable import LeastFavourable
 from rocopt.optimal.risks import conditional_risks, minimax
 from rocopt.plot import curves, style
+from rocopt.plot.style import Detectors
 from rocopt.studies.study import Study
 from rocopt.studies.sweep_result import Sweep
 
 #: A user's own closed forms: from an array of PFAs to each detector's PDs by name.
 ExactPds = Callable[[np.ndarray], Mapping[str, ArrayLike]]
-Detectors = Detector | Iterable[Detector] | None
 
 THEORY_MARKS = 17
 _MARKERS = "os^Dv"
@@ -64,7 +64,7 @@ def theory(
 def study_theory(study: Study, pfa: np.ndarray | float) -> dict[str, np.ndarray]:
     """The model's exact PDs by name, if the data follow the model, with its null and one signal."""
     design = study.design
-    if design is None or design.source is not design.model:
+    if design is None or design.simulator is not design.model:
         return {}
     null, signal = design.truths
     if null.values or null.random.sites or signal.random.sites:
@@ -116,8 +116,8 @@ class RiskCurves:
     def of(study: Study, costs: Costs | None, detectors: Detectors = None) -> "RiskCurves":
         """The curves of the Bayes rule and of `detectors`: by default, all with a single score."""
         rule = BayesRule(costs)
-        left_out = rule.scorer, Clairvoyant()
-        singles = [d for d in study.detectors if len(d.members()) == 1 and d not in left_out]
+        rivals = [d for d in study.scorers if d != rule.scorer and not d.is_bound]
+        singles = [detector for detector in rivals if len(detector.members()) == 1]
         chosen = [rule, *style.listed(detectors, singles)]
         least = []
         for detector in chosen:

@@ -1,6 +1,7 @@
 """The paper's three plots for one dataset."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from rocopt.detection.result import Detection
+from rocopt.models.axes import Params
 from rocopt.models.space import entries
 from rocopt.plot import style
 
@@ -16,7 +18,9 @@ _LOG_LR = r"$\log_{10}\,\mathrm{LR}$"
 _BINS = 60
 
 
-def posterior(found: Detection, parameters: Any = None, *, ax: Axes | None = None) -> Axes:
+def posterior(
+    found: Detection, parameters: str | Sequence[str] | None = None, *, ax: Axes | None = None
+) -> Axes:
     """The posterior density of one parameter, or the joint density of two.
 
     `parameters` are names as `found` prints them, such as "eta[0]". By default, the first two.
@@ -60,7 +64,7 @@ def lr_cdf(found: Detection, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _single(found: Any) -> Detection:
+def _single(found: object) -> Detection:
     if not isinstance(found, Detection) or np.ndim(found.status):
         raise TypeError(f"found must come from rocopt.detect, on one dataset; got {found!r}.")
     return found
@@ -70,7 +74,7 @@ def _log10_lr(found: Detection) -> np.ndarray:
     return _single(found).log_lr01.astype(float) / math.log(10)
 
 
-def _flat(params: Any, leading: int) -> dict[str, Any]:
+def _flat(params: Params, leading: int) -> dict[str, Any]:
     """Each scalar parameter by name, from arrays with `leading` axes before their own."""
     flat = {}
     for name, value in (params if isinstance(params, dict) else {"eta": params}).items():

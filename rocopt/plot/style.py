@@ -1,11 +1,16 @@
 """What the plots share. Nothing here touches Matplotlib's global settings."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 
-from rocopt.detectors import Clairvoyant, Detector
+from rocopt.detectors import Detector
+from rocopt.detectors.base import check_detector
+
+#: One detector, several, or None for all of a result's.
+Detectors = Detector | Iterable[Detector] | None
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 BLUE, RED, GREEN = "#0072B2", "#D55E00", "#009E73"
@@ -41,7 +46,7 @@ def literal(text: str) -> str:
 
 def label(detector: Detector) -> str:
     """A detector's name for a legend."""
-    return literal(detector.scorer.name).replace("(ζ0=", "(ζ₀=").replace("(p0=", "(p₀=")
+    return literal(detector.name).replace("(ζ0=", "(ζ₀=").replace("(p0=", "(p₀=")
 
 
 def line_styles(detectors: Sequence[Detector]) -> list[dict[str, Any]]:
@@ -49,7 +54,7 @@ def line_styles(detectors: Sequence[Detector]) -> list[dict[str, Any]]:
     styles: list[dict[str, Any]] = []
     count = 0
     for detector in detectors:
-        if isinstance(detector, Clairvoyant):
+        if detector.is_bound:
             styles.append({"color": "black", "linestyle": ":"})
         else:
             styles.append({"color": _COLOURS[count % 8], "linestyle": _DASHES[count % 3]})
@@ -57,14 +62,23 @@ def line_styles(detectors: Sequence[Detector]) -> list[dict[str, Any]]:
     return styles
 
 
-def legend(ax: Axes, loc: Any = "best", **options: Any) -> None:
+def legend(ax: Axes, loc: str = "best", **options: Any) -> None:
     """The legend, if anything has a label."""
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc=loc, **{"frameon": False, "fontsize": "small", **options})
+        ax.legend(
+            loc=loc,  # type: ignore[call-overload]
+            **{"frameon": False, "fontsize": "small", **options},
+        )
 
 
-def listed(detectors: Any, default: Sequence[Detector]) -> Sequence[Detector]:
+def left_out(ax: Axes, label: str, why: str, error: Exception) -> None:
+    """Say in the legend, and in a warning with the details, that something cannot be drawn."""
+    ax.plot([], [], linestyle="none", label=f"{label}: {why}")
+    warnings.warn(f"The plot lacks {label}. {error}", stacklevel=4)
+
+
+def listed(detectors: Detectors, default: Sequence[Detector]) -> list[Detector]:
     """One detector, several, or by default all of a result's."""
     if detectors is None:
-        return default
-    return [detectors] if isinstance(detectors, Detector) else list(detectors)
+        return list(default)
+    return [detectors] if isinstance(detectors, Detector) else list(map(check_detector, detectors))

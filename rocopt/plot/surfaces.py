@@ -1,11 +1,14 @@
 """PD over a detector's two parameters, under contours of equal PFA."""
 
 import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from rocopt.detectors import PLR, Detector
@@ -13,27 +16,61 @@ from rocopt.plot import style
 from rocopt.roc import OperatingPoint, TooFewDatasets
 from rocopt.studies.study import Study
 
-_P0_TICKS = {0.001: "0.001", 0.01: "0.01", 0.1: "0.1", 0.5: "0.5", 0.9: "0.9", 0.99: "0.99"}
-_P0_TICKS |= {0.999: "0.999"} | {1 - 10.0**-e: f"$1-10^{{-{e}}}$" for e in (4, 6, 8, 10, 12)}
-_B_TICKS = 0, 0.05, 0.25, 0.5, 1, 2, 3
 _SHADES = LinearSegmentedColormap.from_list("pd", ["#4A8CC2", "#A9D3E4", "#FCFBEA"])
 _DECADE = -1 / math.log(10)  # from a score to log10 of its threshold on the ratio
 
 
-def surface(
-    study: Study, detector: Detector | None = None, pfas: Any = None, *, ax: Axes | None = None
-) -> Axes:
-    """PD over (ζ0, p0) for `PLR()`, the default, or over (ζ, b) for `FBF()`.
+@dataclass(frozen=True)
+class _Axes:
+    """How to show a family whose members differ in one parameter.
 
-    Each of `pfas` gets a contour. A dot marks its optimum, and the contour is bold where the
-    parameters tie with that. The dots are joined into the ridge of optima.
+    Attributes:
+        scale: It opens up the ends of the parameter's range, where the detector changes fastest.
+        shown_to: The parameter up to which the plot reaches, unless an optimum lies further out.
+        labelled_end: The end of each contour that gets its label: 0 is the lower, −1 the upper.
+        unit: The horizontal axis, for each unit of the score.
+    """
+
+    x_label: str
+    y_label: str
+    scale: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ticks: Mapping[float, str] = field(default_factory=dict)
+    shown_to: float = math.inf
+    labelled_end: int = -1
+    unit: float = _DECADE
+
+
+_P0_TICKS = {p0: f"{p0:g}" for p0 in (0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999)}
+_P0_TICKS |= {1 - 10.0**-e: f"$1-10^{{-{e}}}$" for e in (4, 6, 8, 10, 12)}
+_B_TICKS = {b: f"{b:g}" for b in (0, 0.05, 0.25, 0.5, 1, 2, 3)}
+_BY_PARAMETER = {
+    "p0": _Axes(r"$\log_{10}\zeta_0$", "$p_0$", logit, _P0_TICKS, 0.9999, labelled_end=0),
+    "b": _Axes(r"$\log_{10}\zeta\;/\;(1-b)$", "$b$", np.sqrt, _B_TICKS),
+}
+
+
+def surface(
+    study: Study,
+    detector: Detector | None = None,
+    pfas: ArrayLike | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """PD over (ζ0, p0) for `PLR()`, or over (ζ, b) for `FBF()`.
+
+    Args:
+        study: Its datasets give the shades.
+        detector: One with nothing fixed. By default `PLR()`.
+        pfas: Each gets a contour. A dot marks its optimum, and the contour is bold where the
+            parameters tie with that. The dots are joined into the ridge of optima.
+        ax: The axes to draw on. By default, those of a new figure.
     """
     detector = PLR() if detector is None else detector
     family, members = study.family(detector), study.members(detector)
-    if len(members) < 2:
+    if len(members) < 2 or (name := detector.axis) is None:
         raise ValueError(f"{detector!r} has no surface. Use PLR() or FBF(), with nothing fixed.")
-    is_plr = isinstance(detector, PLR)
-    heights = np.array([_height(member) for member in members])
+    look = _BY_PARAMETER.get(name) or _Axes("Threshold", style.literal(name), unit=1.0)
+    heights = look.scale(np.array([getattr(member, name) for member in members], float))
     points = []
     for pfa in _default_pfas(study) if pfas is None else np.sort(np.ravel(pfas)):
         try:
@@ -42,31 +79,24 @@ def surface(
             if pfas is not None:
                 raise
     points = points or [family.operating_point(0.5)]
-    top = max(logit(0.9999), *(heights[p.column] for p in points)) + 0.01 if is_plr else math.inf
-    shown = heights <= top
-    edges = _contours(study, detector, [point.target_pfa for point in points])
+    top = max(float(look.scale(np.array(look.shown_to))), *(heights[p.column] for p in points))
+    shown = heights <= top + 0.01
+    edges = family.thresholds_at([point.target_pfa for point in points])
     limits = _limits(edges[:, shown])
     x, pd = _shading(study, detector, edges, limits, shown)
 
     ax, levels = style.axes(ax), np.linspace(0, 1, 21)
     y = np.broadcast_to(heights[shown, None], x.shape)
-    shades = ax.contourf(x * _DECADE, y, pd, levels, cmap=_SHADES)
+    shades = ax.contourf(x * look.unit, y, pd, levels, cmap=_SHADES)
     ax.figure.colorbar(shades, ax=ax, label="Probability of detection", ticks=levels[::4])
-    _draw_optima(ax, points, edges * _DECADE, heights, 0 if is_plr else -1)
-    if is_plr:
-        ax.set_yticks(logit(list(_P0_TICKS)), list(_P0_TICKS.values()))
-    else:
-        ax.set_yticks(np.sqrt(_B_TICKS), [f"{b:g}" for b in _B_TICKS])
-    ax.set(xlim=limits[::-1] * _DECADE, ylim=(heights[0], heights[shown][-1]))
-    ax.set_xlabel(r"$\log_{10}\zeta_0$" if is_plr else r"$\log_{10}\zeta\;/\;(1-b)$")
-    ax.set(ylabel="$p_0$" if is_plr else "$b$", title=style.label(detector).removeprefix("best "))
-    style.legend(ax, "lower right" if is_plr else "upper right")
+    _draw_optima(ax, points, edges * look.unit, heights, look.labelled_end)
+    if look.ticks:
+        ax.set_yticks(look.scale(np.array(list(look.ticks))), list(look.ticks.values()))
+    ax.set(xlim=np.sort(limits * look.unit), ylim=(heights[0], heights[shown][-1]))
+    title = style.label(detector).removeprefix("best ")
+    ax.set(xlabel=look.x_label, ylabel=look.y_label, title=title)
+    style.legend(ax, "lower right" if look.labelled_end == 0 else "upper right")
     return ax
-
-
-def _height(member: Any) -> float:
-    """A scale that opens up the ends at which the detector changes fastest."""
-    return float(logit(member.p0) if isinstance(member, PLR) else math.sqrt(member.b))
 
 
 def _default_pfas(study: Study) -> list[float]:
@@ -74,18 +104,6 @@ def _default_pfas(study: Study) -> list[float]:
     if lowest := study.settings.get("min_pfa"):
         return [lowest, *(p for p in (1e-9, 1e-6, 1e-3, 0.1) if p > 10 * lowest)]
     return [p for p in (1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3) if p * study.datasets[0] >= 20]
-
-
-def _contours(study: Study, detector: Detector, pfas: list[float]) -> np.ndarray:
-    """Each member's threshold at each PFA on all the H0 datasets, as (PFAs, members)."""
-    scores = study.scores(detector)[0]
-    weights = study.h0.get("weight", np.ones(len(scores)))
-    edges = np.empty((len(pfas), scores.shape[1]))
-    for i, column in enumerate(scores.T):
-        order = np.argsort(-column)  # failed datasets come last
-        ranks = np.searchsorted(weights[order].cumsum() / len(column), pfas)
-        edges[:, i] = column[order[np.minimum(ranks, len(column) - 1)]]
-    return np.where(np.isfinite(edges), edges, np.nan)
 
 
 def _limits(edges: np.ndarray) -> np.ndarray:
@@ -98,7 +116,7 @@ def _limits(edges: np.ndarray) -> np.ndarray:
 def _shading(
     study: Study, detector: Detector, edges: np.ndarray, limits: np.ndarray, shown: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Thresholds and their PD, a row a member. The rows are shifted to follow the contours, since
+    """Thresholds and their PD, with a row per member. The rows are shifted to follow the contours, since
     on a square grid the shades between two unlike members would cut across them."""
     found = study.surface(detector, np.linspace(limits[0], limits[1], 400))
     shifts = np.nan_to_num(edges[len(edges) // 2, shown], nan=limits.mean())

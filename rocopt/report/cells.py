@@ -1,8 +1,7 @@
 """Numbers as the cells and records of a report's tables."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from rocopt.base.display import Record
 
@@ -12,7 +11,7 @@ def share(value: float) -> str:
     return f"{value:.3f}" if value == 0 or not abs(value) < 0.0095 else f"{value:.2g}"
 
 
-def span(interval: Sequence[float], form: Any = share) -> str:
+def span(interval: Sequence[float], form: Callable[[float], str] = share) -> str:
     """An interval's two ends."""
     return "unknown" if math.isnan(interval[0]) else f"{form(interval[0])} to {form(interval[1])}"
 

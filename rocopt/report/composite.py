@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from rocopt.base.display import Record, Table
-from rocopt.detectors import BayesRule, Clairvoyant, Costs, Detector
+from rocopt.detectors import BayesRule, Costs, Detector
 from rocopt.optimal.risks import Risk, compare_risks, minimax, risk
 from rocopt.report.cells import share, span, with_interval
 from rocopt.studies.study import Study
 
 _NOTE = (
-    "The Bayes rule has its own threshold. The others are tuned for the least risk, on datasets "
+    "A detector without a threshold of its own is tuned for the least risk, on datasets "
     "other than those that score them. Excess is the paired difference from the Bayes rule. The "
     "minimax row is at its least favourable π0."
 )
@@ -21,7 +21,7 @@ def risks(
     """The risk of the Bayes rule, of each other detector, and at the minimax point."""
     rule = BayesRule(costs)
     if detectors is None:
-        detectors = [d for d in study.detectors if d not in (rule.scorer, Clairvoyant())]
+        detectors = [d for d in study.detectors if d not in (rule, rule.scorer) and not d.is_bound]
     rows: list[list[str]] = []
     records: list[Record] = []
 

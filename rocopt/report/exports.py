@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -40,14 +39,19 @@ def counts(result: Study | Sweep) -> tuple[int, int]:
 
 
 def curves(study: Study, *, level: float = 0.95) -> list[Record]:
-    """Every detector's ROC with its band, as one record per point."""
-    records = []
-    for detector in study.detectors:
-        with suppress(TooFewDatasets):
-            roc = study.roc(detector, level=level)
-            for pfa, pd, low, high in zip(roc.pfa, roc.pd, roc.low, roc.high, strict=True):
-                point = {"pfa": pfa, "pd": pd, "pd_low": low, "pd_high": high}
-                records.append({"detector": detector.name} | point)
+    """Every detector's ROC with its band, as one record per point, or one that says why it has none."""
+    records: list[Record] = []
+    for scorer in study.scorers:
+        try:
+            roc = study.roc(scorer, level=level)
+        except TooFewDatasets as error:
+            records.append(
+                {"detector": scorer.name, "pfa": None, "pd": None, "unresolved": str(error)}
+            )
+            continue
+        for pfa, pd, low, high in zip(roc.pfa, roc.pd, roc.low, roc.high, strict=True):
+            point = {"pfa": pfa, "pd": pd, "pd_low": low, "pd_high": high}
+            records.append({"detector": scorer.name} | point)
     return records
 
 
@@ -110,7 +114,7 @@ def to_xarray(
                 arrays.setdefault(key, np.full(shape, np.nan))[index] = value
     data = xarray.Dataset({key: (dims, array) for key, array in arrays.items()}, coords)
     if isinstance(result, Study):
-        single = [detector for detector in result.detectors if len(detector.members()) == 1]
+        single = [detector for detector in result.scorers if len(detector.members()) == 1]
         data.coords["score"] = [detector.name for detector in single]
         for h, side in enumerate((result.h0, result.h1)):
             scores = [result.scores(detector)[h] for detector in single]

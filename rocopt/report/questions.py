@@ -1,9 +1,9 @@
 """Tables for a study's other questions: comparisons, fixed thresholds and evidence rates."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rocopt.base.display import Record, Table
 from rocopt.detectors import Detector
@@ -14,13 +14,16 @@ from rocopt.studies.results import Rate
 from rocopt.studies.study import Study
 
 _QUANTITIES = {"pd": "PD", "auc": "AUC", "partial_auc": "partial AUC"}
-_TIES = "Scores that tie at a threshold are split, so that both detectors spend the same PFA."
+_TIES = (
+    "Both scores are tuned for the PFA, in place of any given threshold. Scores that tie at a "
+    "threshold are split, so that both spend the same PFA."
+)
 
 
 def comparisons(
     study: Study,
     pairs: Sequence[tuple[Detector, Detector]],
-    pfas: Any = None,
+    pfas: ArrayLike | None = None,
     *,
     level: float = 0.95,
 ) -> Table:
@@ -50,13 +53,21 @@ def comparisons(
 
 def fixed_rates(study: Study, detectors: Sequence[Detector], *, level: float = 0.95) -> Table:
     """The PFA and PD of detectors whose thresholds are given."""
-    rows, records = [], []
+    rows: list[list[str]] = []
+    records: list[Record] = []
+    notes = []
     for detector in detectors:
-        rates = study.rates(detector, level=level)
+        try:
+            rates = study.rates(detector, level=level)
+        except TooFewDatasets as error:
+            rows.append([detector.name, "not resolved"])
+            records.append({"detector": detector.name, "unresolved": str(error)})
+            notes.append(f"Not resolved for {detector.name}: {error}")
+            continue
         rows.append([detector.name, _shown(rates.pfa), _shown(rates.pd)])
         records.append({"detector": detector.name} | _fields(vars(rates)))
     title = f"Detectors at their given thresholds, with {100 * level:g}% intervals"
-    return Table(title, ("Detector", "PFA", "PD"), rows, records)
+    return Table(title, ("Detector", "PFA", "PD"), rows, records, notes)
 
 
 def evidence_rates(

@@ -13,7 +13,7 @@ from rocopt.roc import checks
 from rocopt.roc.estimates import sorted_area
 from rocopt.roc.family import Family
 from rocopt.roc.ranked import Ranked
-from rocopt.roc.rates import two_sided_z, rate_interval
+from rocopt.roc.rates import rate_interval, two_sided_z
 from rocopt.roc.results import Comparison, Interval, OperatingPoint, Roc, read_only
 
 

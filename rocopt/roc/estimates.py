@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from rocopt.roc.ranked import Ranked, count_above
-from rocopt.roc.rates import two_sided_z, quantile_window, wilson_interval
+from rocopt.roc.rates import quantile_window, two_sided_z, wilson_interval
 from rocopt.roc.results import Difference, Interval
 
 # The slope of the ROC is read across this many standard errors of the PFA on either side.

@@ -112,7 +112,9 @@ class Family:
         for column in range(self.folds.columns):
             sample = Ranked(*self.folds.column(column), self.folds.weights)
             threshold = sample.threshold(sample.rank(pfas))
-            columns.append(np.where(sample.supports(pfas) & np.isfinite(threshold), threshold, np.nan))
+            columns.append(
+                np.where(sample.supports(pfas) & np.isfinite(threshold), threshold, np.nan)
+            )
         return np.stack(columns, 1)
 
     def compare(self, other: "Family", pfa: float, *, level: float = 0.95) -> Comparison:
@@ -261,7 +263,9 @@ def _count(
     n0, n1 = sum(sample.n0 for sample in samples), sum(sample.n1 for sample in samples)
     pfa = sum(float(sample.pfa(threshold)) * (sample.n0 / n0) for sample, threshold in pairs)
     hits = sum(round(float(sample.pd(threshold)) * sample.n1) for sample, threshold in pairs)
-    split = (s.pd_at_rank(rank, split_ties=True) * s.n1 for s, rank in zip(samples, ranks, strict=True))
+    split = (
+        s.pd_at_rank(rank, split_ties=True) * s.n1 for s, rank in zip(samples, ranks, strict=True)
+    )
     most = hits + sum(sample.failed_h1 for sample in samples)
     return OperatingPoint(
         pd=hits / n1,

@@ -12,17 +12,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
-import jax
 import numpy as np
 import psutil
 
+from rocopt.compute.axes import Indices
 from rocopt.compute.devices import in_parallel, padded
 from rocopt.compute.platform import current_device
 from rocopt.runs import cluster, store
+from rocopt.runs.cluster import Client
 from rocopt.runs.matching import fingerprint_differences, setting_differences
 from rocopt.runs.store import Arrays, Folder, IncompleteRun, Rows, Store, row_count, sliced
-from rocopt.runs.cluster import Client
-from rocopt.compute.axes import Indices
 
 #: Called with the number of rows finished so far, and their total.
 Progress = Callable[[int, int], None]
@@ -225,7 +224,9 @@ def _restore(saved: Store, tasks: Mapping[str, Task], rows: Mapping[str, Rows]) 
     return kept
 
 
-def _record_run(saved: Store, tasks: Mapping[str, Task], executor: Client | None, about: object, has_work: bool) -> None:
+def _record_run(
+    saved: Store, tasks: Mapping[str, Task], executor: Client | None, about: object, has_work: bool
+) -> None:
     """Note the sizes asked for and the software used. Rows already saved stay part of the run."""
     manifest, sizes = saved.manifest, {}
     for name, task in tasks.items():
@@ -245,5 +246,3 @@ def _record_run(saved: Store, tasks: Mapping[str, Task], executor: Client | None
     if has_work or any(manifest.get(key) != value for key, value in changes.items()):
         manifest |= changes
         saved.write_manifest()
-
-

@@ -202,7 +202,9 @@ class Rows:
     def put(self, first: int, part: Arrays) -> None:
         if not self.arrays:
             for name, array in part.items():
-                self.arrays[name] = np.empty((self.count, *array.shape[1:]), array.dtype, self.order)
+                self.arrays[name] = np.empty(
+                    (self.count, *array.shape[1:]), array.dtype, self.order
+                )
         layouts = [{k: v.shape[1:] for k, v in arrays.items()} for arrays in (self.arrays, part)]
         if layouts[0] != layouts[1]:
             raise ValueError(f"One chunk holds the arrays {layouts[0]}, and another {layouts[1]}.")

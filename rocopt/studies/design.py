@@ -64,9 +64,13 @@ class Design:
         scorers = distinct_scorers(detectors)
         needs = tuple(scorer.needs(self.model) for scorer in scorers)
         stages = stages_for(self.model, needs, self.stages.options)
-        return replace(self, stages=stages, detectors=tuple(detectors), scorers=scorers, needs=needs)
+        return replace(
+            self, stages=stages, detectors=tuple(detectors), scorers=scorers, needs=needs
+        )
 
-    def require_unchanged(self, since: str = "this study ran", remedy: str = "run it again") -> None:
+    def require_unchanged(
+        self, since: str = "this study ran", remedy: str = "run it again"
+    ) -> None:
         """Refuse to compute more with models whose code no longer does what it did."""
         if self.simulator.runs_user_code:
             require_unchanged(self.simulator, None, since, remedy)
@@ -78,7 +82,8 @@ class Design:
         sizes = (len(s.members()) * np.dtype(s.score_dtype).itemsize + 1 for s in self.scorers)
         row_bytes = _DIAGNOSTIC_BYTES + sum(sizes)
         return {
-            f"h{h}": Task(partial(self.records, h), counts[h], self.width, row_bytes) for h in (0, 1)
+            f"h{h}": Task(partial(self.records, h), counts[h], self.width, row_bytes)
+            for h in (0, 1)
         }
 
     def draw(
@@ -106,7 +111,9 @@ class Design:
             return under0 - under1
 
         infers = bool(self.stages.names)
-        posterior = analyse(self.model, summaries(self.model) if infers else None, streams, self.stages)
+        posterior = analyse(
+            self.model, summaries(self.model) if infers else None, streams, self.stages
+        )
         analysed = Analysed(self.model, xs, self.stages, posterior, partial(true_log_lr01, params))
         statuses = []
         for i, (scorer, needs) in enumerate(zip(self.scorers, self.needs, strict=True)):
@@ -120,7 +127,9 @@ class Design:
                 ratios = [true_log_lr01(true_parameters(self.simulator, p, keys, h)) for p in pairs]
             records["rival_scores"] = -np.stack(ratios, 1)
         if self.may_tie and any(scorer.from_likelihood_alone for scorer in self.scorers):
-            records["likelihood_key"] = likelihood_keys(self.model, summaries(self.model), self.width)
+            records["likelihood_key"] = likelihood_keys(
+                self.model, summaries(self.model), self.width
+            )
         records |= {"status": first_failure(*statuses), "statuses": np.stack(statuses, 1)}
         return records | _diagnostics(analysed)
 

@@ -1,16 +1,15 @@
 """How far a study's scores can be trusted, summed up over its datasets."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from rocopt.detectors import Detector
 from rocopt.inference.status import FailedDatasets, Status, explain
 from rocopt.runs.store import Arrays
-from rocopt.detectors import Detector
-from collections.abc import Sequence
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,11 +8,10 @@ from typing import Any
 from rocopt.base.arguments import probability
 from rocopt.compute.devices import size_in_bytes, workers
 from rocopt.models import BaseModel
+from rocopt.models.axes import SignalLike
 from rocopt.roc import TooFewDatasets, datasets_for_precision
 from rocopt.runs.collect import collect
-from rocopt.studies.setup import describe, make_design
-from rocopt.studies.setup import Sizing
-from rocopt.models.axes import SignalLike
+from rocopt.studies.setup import Sizing, describe, make_design
 from rocopt.studies.study import Study
 
 _PILOT_FALSE_ALARMS = 40
@@ -43,7 +42,9 @@ class StudyPlan:
             f"About {self.datasets:,} datasets per hypothesis, {self.seconds:,.0f} s and "
             f"{self.memory / 1e6:,.0f} MB, from a pilot of {self.pilot.datasets[0]:,}."
         )
-        return f"{text} Unresolved there: {', '.join(self.unresolved)}." if self.unresolved else text
+        return (
+            f"{text} Unresolved there: {', '.join(self.unresolved)}." if self.unresolved else text
+        )
 
 
 def plan_study(

@@ -3,9 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import jax
-import numpy as np
-
 from rocopt.compute.axes import Indices
 from rocopt.compute.caches import cached
 from rocopt.compute.kernels import to_host

@@ -17,16 +17,15 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import logsumexp
 
+from rocopt.compute.axes import Indices, PerLane, PerRow, Streams
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.lanes import lanes_last, repeated, where_rows
 from rocopt.compute.streams import Origin, Use, branch, dataset_streams, jax_keys
-from rocopt.models.likelihoods import log_likelihoods
-from rocopt.models.likelihoods import summarise
 from rocopt.models import BaseModel
+from rocopt.models.axes import Datasets, LaneParams, Params, RowParams, Summaries
+from rocopt.models.likelihoods import log_likelihoods, summarise
 from rocopt.models.priors import is_circular
 from rocopt.models.simulation import Truths, simulate_batch, true_parameters
-from rocopt.compute.axes import Indices, PerLane, PerRow, Streams
-from rocopt.models.axes import Datasets, LaneParams, Params, RowParams, Summaries
 
 SMALLEST_PFA = 1e-15
 PLAIN_SHARE = 0.25
@@ -70,7 +69,9 @@ def _borrowing(family: BaseModel, params1: LaneParams, params0: LaneParams) -> L
     return {**params1, **{k: params0[k] for k in family.shared}} if family.shared else params1
 
 
-def _null_of(family: BaseModel, simulator: BaseModel, params0: LaneParams, width: int) -> LaneParams:
+def _null_of(
+    family: BaseModel, simulator: BaseModel, params0: LaneParams, width: int
+) -> LaneParams:
     """The family's H0 parameters that describe the same data as the simulator's `params0`."""
     if family is simulator:
         return params0
@@ -80,7 +81,9 @@ def _null_of(family: BaseModel, simulator: BaseModel, params0: LaneParams, width
 
 
 @kernel
-def _log_mean_ratio(family: BaseModel, summaries: Summaries, components: RowParams, null: LaneParams) -> PerLane:
+def _log_mean_ratio(
+    family: BaseModel, summaries: Summaries, components: RowParams, null: LaneParams
+) -> PerLane:
     """log of the components' mean density, over H0's."""
     base = family.log_densities(0, summaries, null)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,11 +11,11 @@ from rocopt.compute.kernels import to_host
 from rocopt.compute.streams import dataset_streams
 from rocopt.inference import Stages, analyse
 from rocopt.inference.status import Status
+from rocopt.models.axes import Dataset, Params
 from rocopt.models.likelihoods import summarise
 from rocopt.runs.collect import Task, collect
-from rocopt.studies.design import Design
 from rocopt.runs.store import Arrays
-from rocopt.models.axes import Dataset, Params
+from rocopt.studies.design import Design
 
 _DRAWS = 1000
 

@@ -71,9 +71,9 @@ def open_study(saved: Saved, parts: Sequence[Part] = ()) -> Study:
     columns = settings.pop("columns")
     del settings["precision"], settings["rocopt_version"]
     examples = Examples.from_json(known["examples"]) if "examples" in known else None
-    detectors = tuple(_detector(found, examples) for found in known.get("detectors", scorers))
+    detectors = tuple(saved_detector(found, examples) for found in known.get("detectors", scorers))
     distinct = list(dict.fromkeys(detector.scorer for detector in detectors))
-    members = (tuple(_detector({"detector": one}, None) for one in found) for found in columns)
+    members = (tuple(saved_detector({"detector": one}) for one in found) for found in columns)
     indices = saved.indices["h0"], saved.indices["h1"]
     return Study(
         settings,
@@ -92,8 +92,8 @@ class NothingToOpen(ValueError):
     """A folder is sound, but has no results yet."""
 
 
-def _detector(content: dict[str, Any], examples: Examples | None) -> Detector:
-    """A kind that is not known here keeps its scores, as a statistic of the same name."""
+def saved_detector(content: dict[str, Any], examples: Examples | None = None) -> Detector:
+    """From `Detector.as_json`. A kind that is not known here keeps its scores, as a statistic of the same name."""
     settings: Settings = content["detector"]
     if settings["kind"] in Detector.kinds:
         return Detector.from_json(content, examples)
@@ -111,7 +111,9 @@ def _with_statuses(rows: Arrays, scorers: Sequence[Detector]) -> Arrays:
     statuses = []
     for i, scorer in enumerate(scorers):
         undefined = failing(np.isnan(rows[f"scores_{i}"]).any(1), Status.NAN_SCORE)
-        statuses.append(undefined if scorer.from_data_alone else first_failure(of_posterior, undefined))
+        statuses.append(
+            undefined if scorer.from_data_alone else first_failure(of_posterior, undefined)
+        )
     return rows | {"statuses": np.stack(statuses, 1)}
 
 
@@ -153,7 +155,9 @@ def with_model(
             "null_signal= that held a distribution."
         )
     # Ties are kept in all of a study's scores, or in none.
-    untied = any(s.from_likelihood_alone for s in study.scorers) and "likelihood_key" not in study.h0
+    untied = (
+        any(s.from_likelihood_alone for s in study.scorers) and "likelihood_key" not in study.h0
+    )
     return replace(study, design=replace(design, may_tie=False) if untied else design)
 
 

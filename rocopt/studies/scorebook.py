@@ -32,7 +32,9 @@ class Scorebook:
 
     def scores(self, detector: Detector) -> Scores:
         scorer = check_detector(detector).scorer
-        if (part := scorer.user_code(self._design and self._design.model)) and not self._ran(scorer):
+        if (part := scorer.user_code(self._design and self._design.model)) and not self._ran(
+            scorer
+        ):
             if self._examples is None:
                 return self._passes[0].find_by_name(scorer) or self._computed(scorer)
             scorer = self._identified(scorer, with_values=False)

@@ -113,7 +113,9 @@ def make_design(
     if model.runs_user_code or simulator.runs_user_code:
         probes.identity  # noqa: B018  # it is taken now, before the user's variables can change
     design = Design(model, simulator, truths, Stages(options), seed, width, probes)
-    design = replace(design, may_tie=may_tie(probes)).scoring([_identified(d, probes) for d in listed])
+    design = replace(design, may_tie=may_tie(probes)).scoring(
+        [_identified(d, probes) for d in listed]
+    )
     if min_pfa is None:
         return design
     families = simulator.tail_proposals()

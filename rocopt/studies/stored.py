@@ -34,7 +34,9 @@ class Scores:
     @cached_property
     def family(self) -> Family:
         h0_failed, h1_failed = self.failed
-        return Family(*self.matrices, h0_weights=self.weights, h0_failed=h0_failed, h1_failed=h1_failed)
+        return Family(
+            *self.matrices, h0_weights=self.weights, h0_failed=h0_failed, h1_failed=h1_failed
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,7 +85,9 @@ class Study:
     @cached_property
     def _book(self) -> Scorebook:
         stored = Stored(self.scorers, (self.h0, self.h1), self.settings["draws"], self.grids)
-        return Scorebook(stored, self.design, self.origins, self.identity and self.identity.examples)
+        return Scorebook(
+            stored, self.design, self.origins, self.identity and self.identity.examples
+        )
 
     def members(self, detector: Detector) -> tuple[Detector, ...]:
         """The detector behind each column of `scores(detector)`."""
@@ -219,7 +221,10 @@ class Study:
         pfas = sorted({0.1, 0.01, self.settings.get("min_pfa") or 0.1}, reverse=True)
         header = "Detector", *(f"PD at PFA {pfa:g} (95% interval)" for pfa in pfas)
         rows = [
-            (d.name, *(pd_text(self, d, pfa) for pfa in (pfas if d.threshold is None else pfas[:1])))
+            (
+                d.name,
+                *(pd_text(self, d, pfa) for pfa in (pfas if d.threshold is None else pfas[:1])),
+            )
             for d in self.detectors
         ]
         return html_table(title, header, rows, str(self.diagnostics).splitlines())

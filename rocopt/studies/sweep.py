@@ -161,7 +161,9 @@ def _model_designs(
         _require_independent(design, value)
     narrowest = Sizing(min(design.width for design in designs))
     return [
-        make_design(model, signal, narrowest, **settings) if design.width != narrowest.batch_size else design
+        make_design(model, signal, narrowest, **settings)
+        if design.width != narrowest.batch_size
+        else design
         for design, model, signal in zip(designs, models, signals, strict=True)
     ]
 

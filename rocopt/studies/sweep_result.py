@@ -1,7 +1,6 @@
 """A finished sweep: PD along it, and the point at which a PD is reached."""
 
 import math
-from rocopt.detectors.base import check_detector
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from scipy.special import ndtri
 from rocopt.base.arguments import probability
 from rocopt.base.display import Table, Tabular, estimate, html_table
 from rocopt.detectors import Detector
+from rocopt.detectors.base import check_detector
 from rocopt.roc import OperatingPoint
 from rocopt.studies.study import Study, pd_text
 
@@ -32,8 +32,14 @@ class SweepCurve(Tabular):
         given = math.isnan(first.target_pfa)
         if given or any(point.held_back_by_ties for point in self.points):
             header.append("PFA")
-            rows = [[*row, f"{point.pfa:.3g}"] for row, point in zip(rows, self.points, strict=True)]
-        title = f"At the threshold of {first.detector.name}" if given else f"At PFA {first.target_pfa:g}"
+            rows = [
+                [*row, f"{point.pfa:.3g}"] for row, point in zip(rows, self.points, strict=True)
+            ]
+        title = (
+            f"At the threshold of {first.detector.name}"
+            if given
+            else f"At PFA {first.target_pfa:g}"
+        )
         return Table(title, header, rows)
 
 
@@ -136,7 +142,10 @@ class Sweep:
     def _repr_html_(self) -> str:
         header = self.name, *(detector.name for detector in self.detectors)
         rows = [
-            (f"{value:g}", *(pd_text(study, self.at_point(d, study), self.pfa) for d in self.detectors))
+            (
+                f"{value:g}",
+                *(pd_text(study, self.at_point(d, study), self.pfa) for d in self.detectors),
+            )
             for value, study in zip(self.values, self.studies, strict=True)
         ]
         return html_table(repr(self), header, rows, ["Each cell is PD, with its 95% interval."])

@@ -81,7 +81,9 @@ def with_shared_scores(
 ) -> list[Matrix]:
     """The scores under H0 and H1, with each replaced by the median of those that share its key."""
     whole, sound = np.concatenate(scores), np.flatnonzero(~np.concatenate(failed))
-    _, group, sizes = np.unique(np.concatenate(keys)[sound], return_inverse=True, return_counts=True)
+    _, group, sizes = np.unique(
+        np.concatenate(keys)[sound], return_inverse=True, return_counts=True
+    )
     # Each group's first members, group after group.
     order = np.argsort(group, kind="stable")
     place_in_group = np.arange(len(order)) - np.repeat(sizes.cumsum() - sizes, sizes)

@@ -73,7 +73,10 @@ def test_small_matrix_algebra_matches_numpy(size):
 
 @pytest.mark.parametrize("skew", [-1.5, 0.0, 0.7])
 def test_pseudo_target_is_johnsons_su(skew):
-    shape, v = JohnsonSU(jnp.full((1, 1), skew, jnp.float32)), np.linspace(-0.99, 0.99, 9, dtype="f4")
+    shape, v = (
+        JohnsonSU(jnp.full((1, 1), skew, jnp.float32)),
+        np.linspace(-0.99, 0.99, 9, dtype="f4"),
+    )
     unit, mean = float(shape.unit[0, 0]), float(shape.mean[0, 0])
     twin = stats.johnsonsu(-skew / shape.c, 1 / shape.c, -mean * unit, unit)
     z, log_density = shape.quantile(v[None])

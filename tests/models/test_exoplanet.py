@@ -6,10 +6,9 @@ from scipy import stats
 
 import rocopt
 from rocopt.compute.kernels import precise, to_host
-from rocopt.models.likelihoods import exact_log_likelihood
-from rocopt.models.likelihoods import summarise
 from rocopt.models import Exoplanet, spot_profiles
 from rocopt.models.exoplanet.model import _chi_square
+from rocopt.models.likelihoods import exact_log_likelihood, summarise
 from tests.models import imaging_twin as twin
 
 PRIOR = dist.LogNormal(0.0, 2.0)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from rocopt.studies.sizing import Sizing
 
 import rocopt
 from rocopt import FBF, PLR, BayesFactor, Statistic
@@ -18,7 +19,6 @@ from rocopt.models import GaussianMean
 from rocopt.runs.matching import fingerprint_differences
 from rocopt.studies.fingerprint import fingerprint
 from rocopt.studies.setup import make_design
-from rocopt.studies.sizing import Sizing
 from tests.studies.long_runs import SMALL, assert_same, python, snapshot
 
 MODEL = GaussianMean(4)

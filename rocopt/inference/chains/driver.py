@@ -67,7 +67,9 @@ def drive(
         row = jnp.where(done & ends_a_thinning & (count >= 0), count >> log2_thinning, draws)
         return (state, count + done), (row, record)
 
-    def block(carry: tuple[Array, State, PerLane, Records]) -> tuple[Array, State, PerLane, Records]:
+    def block(
+        carry: tuple[Array, State, PerLane, Records],
+    ) -> tuple[Array, State, PerLane, Records]:
         number, state, count, records = carry
         uniforms = streams.uniform(streams.bits(keys, number, (_BLOCK, uniforms_per_tick)))
         (state, count), (rows, fresh) = jax.lax.scan(counted_tick, (state, count), uniforms)
@@ -80,5 +82,7 @@ def drive(
 
     empty = jnp.full((draws, *record.shape), jnp.nan, record.dtype)
     count = jnp.where(active, -burn, transitions)
-    _, state, _, records = jax.lax.while_loop(unfinished, block, (jnp.array(0), state, count, empty))
+    _, state, _, records = jax.lax.while_loop(
+        unfinished, block, (jnp.array(0), state, count, empty)
+    )
     return state, records

@@ -100,7 +100,9 @@ def nuts_run(
 
         u_turn = partial(nuts_tree.is_u_turn, fit.root[target.circular] * state.step)
         leaf = tree.steps + 1 - tree.doubling_length
-        checkpoints, subtree_turned = nuts_tree.subtree_u_turns(u_turn, state.checkpoints, end, leaf)
+        checkpoints, subtree_turned = nuts_tree.subtree_u_turns(
+            u_turn, state.checkpoints, end, leaf
+        )
         end_to_end = end.momentum_sum - tree.back.momentum_sum
         tree_turned = u_turn(-tree.back.momentum, end.momentum, end_to_end)
         tree, done = nuts_tree.add_leaf(

@@ -99,7 +99,10 @@ def is_u_turn(to_radians: Array, first: Array, last: Array, momentum_sum: Array)
 
 
 def subtree_u_turns(
-    u_turn: Callable[[Array, Array, Array], Array], checkpoints: Checkpoints, end: End, leaf: PerLane
+    u_turn: Callable[[Array, Array, Array], Array],
+    checkpoints: Checkpoints,
+    end: End,
+    leaf: PerLane,
 ) -> tuple[Checkpoints, PerLane]:
     """The checkpoints after `leaf` of a doubling, and whether a subtree that it closes has turned.
 
@@ -109,7 +112,9 @@ def subtree_u_turns(
     last_bits = (2 ** np.arange(1, MAX_DEPTH, dtype=np.int32) - 1)[:, None]
     opens, closes = leaf & last_bits == 0, leaf & last_bits == last_bits
     here = Checkpoints(end.momentum[:, None], end.momentum_sum[:, None])
-    turned = u_turn(checkpoints.momentum, here.momentum, here.momentum_sum - checkpoints.momentum_sum)
+    turned = u_turn(
+        checkpoints.momentum, here.momentum, here.momentum_sum - checkpoints.momentum_sum
+    )
     return lanes.where(opens, here, checkpoints), (turned & closes).any(0)
 
 

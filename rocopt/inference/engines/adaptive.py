@@ -23,10 +23,10 @@ from rocopt.inference.maxima.restarts import maximise_widely, start_candidates
 from rocopt.inference.maxima.unbounded import HostVectors, unbounded, warn_unbounded
 from rocopt.inference.results import Maximum
 from rocopt.inference.status import Status, Statuses, failing, first_failure
-from rocopt.models.likelihoods import exact_log_likelihood
 from rocopt.inference.target import parameters
 from rocopt.models import BaseModel
 from rocopt.models.axes import LaneParams, Summaries
+from rocopt.models.likelihoods import exact_log_likelihood
 
 #: The least width of a posterior in rounding errors, and the most that float32 may change a log
 #: likelihood by.
@@ -59,7 +59,16 @@ class AdaptiveEngine(Engine[WarmupResult]):
         points = 2 ** math.ceil(math.log2(48 * math.sqrt(size))) * effort.population
         sobol_set = sobol_sets(size, 1, points)[0]
         warm = warm_up(
-            model, summaries, modes, keys, problem.active, sobol_set, rounds, power, h=h, dtype=dtype
+            model,
+            summaries,
+            modes,
+            keys,
+            problem.active,
+            sobol_set,
+            rounds,
+            power,
+            h=h,
+            dtype=dtype,
         )
 
         value = np.asarray(warm.start_log_likelihood)

@@ -10,9 +10,9 @@ import numpyro.distributions as dist
 from jax import Array
 
 from rocopt.compute import lanes
+from rocopt.compute.platform import on_cpu
 from rocopt.models.exoplanet.determinant import logdet_of_sum
 from rocopt.models.model import Model
-from rocopt.compute.platform import on_cpu
 
 _CENTRING_STEPS = 3
 _CACHED_VALUES = 2**15
