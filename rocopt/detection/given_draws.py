@@ -15,7 +15,8 @@ from rocopt.inference.chains.lr_chain import LrChain
 from rocopt.inference.options import MIN_DRAWS
 from rocopt.inference.target import summarise
 from rocopt.models import BaseModel
-from rocopt.models.priors import UNNAMED, is_circular
+from rocopt.models.axes import Params
+from rocopt.models.priors import UNNAMED
 
 
 def given_chains(model: BaseModel, xs: Any, posterior: Any) -> LrChain:
@@ -58,17 +59,10 @@ def _as_chains(model: BaseModel, posterior: Any) -> Any:
 
 @kernel
 def _log_lr(model: BaseModel, summaries: Any, params: Any) -> tuple[Array, ...]:
-    null, prior = model.spaces[0], model.spaces[1].prior
+    null, alternative = model.spaces
 
-    def supported(params: Any) -> Array:
-        values, inside = prior.unpack(params), []
-
-        def visit(name: str, site: Any) -> Array:
-            inside.append(is_circular(site) | jnp.all(site.support(values[name])))
-            return values[name]
-
-        prior.walk(visit)
-        return jnp.array(inside).all()
+    def supported(params: Params) -> Array:
+        return alternative.log_prior(params) > -jnp.inf
 
     def one(params1: Any) -> tuple[Array, Array]:
         value1 = model.log_densities(1, summaries, params1)

@@ -1,6 +1,6 @@
 """A `Model` read from a NumPyro function."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from numpyro.primitives import Messenger
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.models.base import own
 from rocopt.models.model import Model
-from rocopt.models.priors import Prior, Visitor
+from rocopt.models.priors import Prior, Visit, Visited, Visitor, sum_all
 
 
 class _Latents(Messenger):
@@ -21,7 +21,7 @@ class _Latents(Messenger):
 
     def __init__(self, visit: Visitor, observed: str) -> None:
         self.visit, self.observed = visit, observed
-        self.values: dict[str, Array] = {}
+        self.values: dict[str, Any] = {}
         super().__init__()
 
     def process_message(self, message: dict[str, Any]) -> None:
@@ -29,7 +29,8 @@ class _Latents(Messenger):
         if message["type"] == "sample" and not message["is_observed"] and name != self.observed:
             if message["scale"] is not None:
                 raise ValueError(f"The latent site {name!r} is scaled or subsampled. Remove that.")
-            message["value"] = self.values[name] = self.visit(name, message["fn"])
+            self.values[name] = self.visit(Visit(name, message["fn"]))
+            message["value"] = self.values[name][0]
 
 
 class NumPyroPrior(Prior):
@@ -42,7 +43,7 @@ class NumPyroPrior(Prior):
         self.fn = own(lambda **data: fn(**kwargs, **data), "fn", "with NumPyro sample sites")
         self.observed = observed
 
-    def run(self, visit: Visitor, x: Any, key: Array) -> tuple[dict[str, Array], dict[str, Any]]:
+    def run(self, visit: Visitor, x: Any, key: Array) -> tuple[dict[str, Any], dict[str, Any]]:
         """The latent values, and the trace."""
         latents = _Latents(visit, self.observed)
         with handlers.trace() as trace, handlers.seed(rng_seed=key), latents:
@@ -55,8 +56,12 @@ class NumPyroPrior(Prior):
             )
         return latents.values, sites
 
-    def walk(self, visit: Visitor) -> dict[str, Array]:
-        return self.run(visit, None, jax.random.key(0))[0]
+    def walk(self, visit: Visitor, scored: Collection[str] = ()) -> dict[str, Visited]:
+        latents, sites = self.run(visit, None, jax.random.key(0))
+        terms = {name: sum_all(sites[name]["fn"].log_prob(latents[name][0])) for name in scored}
+        return {
+            name: Visited(value, note, terms.get(name)) for name, (value, note) in latents.items()
+        }
 
 
 class NumPyroModel(Model):
@@ -84,7 +89,7 @@ class NumPyroModel(Model):
     def _sites(self, eta: Any, x: Any, key: Array) -> dict[str, Any]:
         prior = self.spaces[1].prior
         assert isinstance(prior, NumPyroPrior)
-        sites = prior.run(lambda name, _: eta[name], x, key)[1]
+        sites = prior.run(lambda at: (eta[at.name], None), x, key)[1]
         return {"data": sites.pop(prior.observed), "others": list(sites.values())}
 
     def log_likelihood(self, x: Any, eta: Any) -> Array:

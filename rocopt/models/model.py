@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions.transforms import biject_to
 
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.models.base import BaseModel, own, scalar
-from rocopt.models.priors import IndependentPrior, Prior, is_circular
+from rocopt.models.priors import IndependentPrior, Prior, Visit, in_support, interior
 from rocopt.models.space import Space, like
 
 
@@ -114,15 +113,11 @@ class Model(BaseModel):
 @kernel
 def _borders_support(null_space: Space) -> Array:
     """Whether every fixed value is inside its prior's support, or within rounding of it."""
-    inside = []
 
-    def visit(name: str, site: Any) -> Array:
-        transform = biject_to(site.support)
-        interior = transform(jnp.zeros(transform.inverse_shape(site.shape())))
-        value = null_space.fixed.get(name, interior)
-        if not is_circular(site):
-            inside.append(jnp.all(site.support(value + 1e-12 * (interior - value))))
-        return value
+    def visit(at: Visit) -> tuple[Array, Array]:
+        centre = interior(at.distribution)
+        value = at.part(null_space.fixed[at.name]) if at.name in null_space.fixed else centre
+        return value, in_support(at.distribution, value + 1e-12 * (centre - value))
 
-    null_space.prior.walk(visit)
-    return jnp.all(jnp.array(inside))
+    walked = null_space.prior.walk(visit)
+    return jnp.array([found.note.all() for found in walked.values()]).all()

@@ -1,21 +1,58 @@
 """Priors as a sequence of named NumPyro distributions, each of which may depend on earlier ones."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
 
+from rocopt.compute.axes import PyTree
 from rocopt.compute.kernels import Node
+from rocopt.compute.lanes import total
+from rocopt.models.axes import Params, PriorLike
 
-# Called with a parameter's name and distribution, in order; returns the parameter's value.
-Visitor = Callable[[str, dist.Distribution], Array]
 UNNAMED = "eta"
+
+
+class Visit(NamedTuple):
+    """A parameter that a walk through the prior has reached.
+
+    A parameter inside a NumPyro `scan` is a series, which is visited one step at a time. `step` is
+    then the index on its first axis, and `distribution` is that of this step alone.
+    """
+
+    name: str
+    distribution: dist.Distribution
+    step: Array | None = None
+
+    def part(self, whole: ArrayLike) -> Any:
+        """What belongs to this visit, of an array that covers the whole parameter."""
+        return whole if self.step is None else jnp.asarray(whole)[self.step]
+
+    def key(self, key: Array) -> Array:
+        """A random key for this visit, from one for the whole parameter."""
+        return key if self.step is None else jax.random.fold_in(key, self.step)
+
+
+class Visited(NamedTuple):
+    """What a walk found of one parameter. The steps of a series are stacked on a first axis."""
+
+    value: Annotated[Array, "*parameter"]
+    note: PyTree
+    #: The prior's log density at `value`, as one number. None unless it was asked for.
+    log_density: Array | None
+
+
+#: Returns the parameter's value, and a note of any other arrays that the caller wants back. It may
+#: run inside a compiled loop, so arrays cannot leave it in any other way.
+Visitor = Callable[[Visit], tuple[Array, PyTree]]
 
 
 class Phase(dist.Distribution):
@@ -26,27 +63,47 @@ class Phase(dist.Distribution):
     def __init__(self, batch_shape: tuple[int, ...] = ()) -> None:
         super().__init__(batch_shape=batch_shape)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        assert key is not None
         return jax.random.uniform(key, self.shape(sample_shape), minval=-math.pi, maxval=math.pi)
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: ArrayLike) -> Array:
         shape = jnp.broadcast_shapes(jnp.shape(value), self.batch_shape)
         return jnp.full(shape, -math.log(2 * math.pi))
 
 
 class Prior(Node):
-    """The interface: `walk` visits every parameter, and `pack` gives the structure users see."""
+    """The joint prior of some named parameters."""
 
+    #: Whether users see the parameters as a dict. Otherwise there is one, and they see an array.
     named = True
 
-    def walk(self, visit: Visitor) -> dict[str, Array]:
+    def walk(self, visit: Visitor, scored: Collection[str] = ()) -> dict[str, Visited]:
+        """Visit each parameter in turn, given the values that `visit` chose for the earlier ones.
+
+        The log density is computed for the parameters named in `scored`.
+        """
         raise NotImplementedError
 
-    def pack(self, values: Mapping[str, Any]) -> Any:
+    def is_proper(self, at: Visit) -> bool:
+        """Whether this parameter's prior integrates to 1, and can be drawn from."""
+        return is_proper(at.distribution)
+
+    def padding(self, name: str) -> Annotated[np.ndarray, "*parameter, bool"] | None:
+        """A parameter's entries that have no prior and no effect, or None if there are none."""
+        return None
+
+    def pack(self, values: Mapping[str, Any]) -> Params:
+        """Values by name, in the structure that users see."""
         return dict(values) if self.named else values[UNNAMED]
 
-    def unpack(self, params: Any) -> dict[str, Any]:
+    def unpack(self, params: Params) -> dict[str, Any]:
+        """The inverse of `pack`."""
         return dict(params) if self.named else {UNNAMED: params}
+
+    def values(self, walked: Mapping[str, Visited]) -> Params:
+        """The values that a walk chose, in the structure that users see."""
+        return self.pack({name: found.value for name, found in walked.items()})
 
 
 class IndependentPrior(Prior):
@@ -54,7 +111,7 @@ class IndependentPrior(Prior):
 
     static = ("named", "layout", "order")
 
-    def __init__(self, prior: Any, argument: str = "prior") -> None:
+    def __init__(self, prior: PriorLike | None, argument: str = "prior") -> None:
         prior = {} if prior is None else prior
         self.named = isinstance(prior, Mapping)
         sites = self.unpack(prior)
@@ -81,15 +138,21 @@ class IndependentPrior(Prior):
     def sites(self) -> dict[str, dist.Distribution]:
         return jax.tree.unflatten(self.layout, [self.arrays[i] for i in self.order])
 
-    def walk(self, visit: Visitor) -> dict[str, Array]:
-        return {name: visit(name, site) for name, site in self.sites.items()}
+    def walk(self, visit: Visitor, scored: Collection[str] = ()) -> dict[str, Visited]:
+        walked = {}
+        for name, site in self.sites.items():
+            value, note = visit(Visit(name, site))
+            log_density = sum_all(site.log_prob(value)) if name in scored else None
+            walked[name] = Visited(value, note, log_density)
+        return walked
 
 
-def _arrays(tree: Any) -> Any:
+def _arrays(tree: PyTree) -> PyTree:
     return jax.tree.map(np.asarray, tree)
 
 
-def _by_name(item: Any) -> Iterator[np.ndarray]:
+def _by_name(item: object) -> Iterator[np.ndarray]:
+    """The arrays inside an object, in the alphabetical order of the attributes that hold them."""
     if isinstance(item, np.ndarray):
         yield item
     elif isinstance(item, list | tuple):
@@ -115,12 +178,33 @@ def is_proper(site: dist.Distribution) -> bool:
     return True
 
 
-def is_circular(site: dist.Distribution) -> bool:
-    """Whether a distribution's values are angles."""
+def base_support(site: dist.Distribution) -> constraints.Constraint:
+    """A distribution's support, without the grouping of entries into events by `to_event`."""
     support = site.support
     while isinstance(support, constraints.independent):
         support = support.base_constraint
-    return isinstance(support, type(constraints.circular))
+    return support
+
+
+def is_circular(site: dist.Distribution) -> bool:
+    """Whether a distribution's values are angles."""
+    return isinstance(base_support(site), type(constraints.circular))
+
+
+def in_support(site: dist.Distribution, value: ArrayLike) -> Array:
+    """Whether every entry of `value` is possible. Any number is a possible angle."""
+    return jnp.array(True) if is_circular(site) else jnp.all(site.support(value))
+
+
+def interior(site: dist.Distribution) -> Array:
+    """A point inside a continuous distribution's support: the one whose unconstrained form is 0."""
+    transform = biject_to(site.support)
+    return transform(jnp.zeros(transform.inverse_shape(site.shape())))
+
+
+def sum_all(terms: ArrayLike) -> Array:
+    """The sum over all axes, in the form that XLA fuses best."""
+    return total(jnp.ravel(terms)) if jnp.ndim(terms) else jnp.asarray(terms)
 
 
 def wrapped(angle: Array) -> Array:

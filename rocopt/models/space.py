@@ -2,81 +2,39 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions import constraints
+from jax.typing import ArrayLike
 from numpyro.distributions.transforms import biject_to
 
-from rocopt.compute.kernels import Node, kernel, to_host, tracing
-from rocopt.compute.lanes import repeated, total
-from rocopt.models.priors import Prior, is_circular, is_proper, wrapped
+from rocopt.compute.kernels import Node, kernel, to_host
+from rocopt.compute.lanes import repeated
+from rocopt.models.axes import LaneParams, Params, ParamsLike, RowParams
+from rocopt.models.priors import (
+    Prior,
+    Visit,
+    Visited,
+    base_support,
+    in_support,
+    interior,
+    sum_all,
+    wrapped,
+)
+from rocopt.models.sites import Site, describe, per_event
 
-MAX_PARAMETERS = 500
 SURVEY_DRAWS = 4096
 # The central 99.6% of a normal spans 4.3 interquartile ranges; of a Student t with 3 degrees of
 # freedom, 10.5; of a Cauchy, 159.
 _HEAVY_TAILS = 10.0
 
 
-@dataclass(frozen=True)
-class Site:
-    """One named parameter: its shape, and where its unconstrained form lies in u."""
-
-    name: str
-    shape: tuple[int, ...]
-    free_shape: tuple[int, ...]
-    start: int
-    proper: bool
-    circular: bool
-    bounded: bool
-    enclosed: bool
-
-    @property
-    def span(self) -> slice:
-        return slice(self.start, self.start + math.prod(self.free_shape))
-
-
 def entries(name: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     """The index of each entry of a parameter, by a label such as "eta[0]"."""
     return {f"{name}{list(index) or ''}": index for index in np.ndindex(shape)}
-
-
-def describe(prior: Prior, fixed: Mapping[str, Any]) -> tuple[Site, ...]:
-    """The parameters of `prior` that are not in `fixed`."""
-    sites: list[Site] = []
-
-    def visit(fixed: Mapping[str, Any], name: str, site: Any) -> Array:
-        if name in fixed:
-            return fixed[name]
-        if site.support.is_discrete:
-            raise ValueError(
-                f"The prior of {name!r} is discrete, and the samplers need continuous parameters. "
-                "Sum over its values inside the likelihood."
-            )
-        transform = biject_to(site.support)
-        free_shape = tuple(transform.inverse_shape(site.shape()))
-        support = getattr(site.support, "base_constraint", site.support)
-        traits = is_proper(site), is_circular(site), support is not constraints.real
-        enclosed = traits[1] or (
-            hasattr(support, "lower_bound") and hasattr(support, "upper_bound")
-        )
-        start = sites[-1].span.stop if sites else 0
-        sites.append(Site(name, tuple(site.shape()), free_shape, start, *traits, enclosed))
-        return transform(jnp.zeros(free_shape))
-
-    with tracing(prior.runs_user_code):
-        jax.eval_shape(lambda prior, fixed: prior.walk(partial(visit, fixed)), prior, dict(fixed))
-    if sites and sites[-1].span.stop > MAX_PARAMETERS:
-        raise ValueError(
-            f"The prior has {sites[-1].span.stop:,} parameters; the limit is {MAX_PARAMETERS}."
-        )
-    return tuple(sites)
 
 
 class Space(Node):
@@ -90,8 +48,9 @@ class Space(Node):
 
     static = ("sites", "squeezed", "runs_user_code")
 
-    def __init__(self, prior: Prior, fixed: Mapping[str, Any] = {}) -> None:
-        self.prior, self.fixed, self.runs_user_code = prior, dict(fixed), prior.runs_user_code
+    def __init__(self, prior: Prior, fixed: Mapping[str, np.ndarray] = {}) -> None:
+        self.prior, self.runs_user_code = prior, prior.runs_user_code
+        self.fixed: dict[str, Any] = dict(fixed)
         self.sites = describe(prior, fixed)
         self.squeezed: tuple[int, ...] = ()
         self.centre, self.width = np.zeros(self.size), np.ones(self.size)
@@ -118,82 +77,129 @@ class Space(Node):
     def improper(self) -> tuple[str, ...]:
         return tuple(site.name for site in self.sites if not site.proper)
 
-    def point(self, width: int) -> Any:
+    def point(self, width: int) -> LaneParams:
         """The fixed parameters, in each of `width` lanes."""
         return repeated(self.prior.pack(self.fixed), width)
 
-    def mask(self, trait: str) -> np.ndarray:
+    def mask(self, trait: str) -> Annotated[np.ndarray, "size, bool"]:
         """Which axes of u are "proper", "circular", "bounded", or "enclosed" on both sides."""
         flags = [getattr(site, trait) for site in self.sites]
         return np.repeat(np.array(flags, bool), [math.prod(s.free_shape) for s in self.sites])
 
-    def constrain(self, u: Array) -> tuple[Any, Array]:
+    def constrain(self, u: Annotated[Array, "size"]) -> tuple[Params, Array]:
         """The parameters at u, fixed ones included, and the prior's log density in u."""
         terms = []
         for axis in self.squeezed:
             terms.append(jnp.log(self.width[axis]) + jnp.logaddexp(u[axis], -u[axis]) - math.log(2))
             u = u.at[axis].set(self.centre[axis] + self.width[axis] * jnp.sinh(u[axis]))
-        places = {site.name: site for site in self.sites}
 
-        def visit(name: str, site: Any) -> Array:
-            if name in self.fixed:
-                return self.fixed[name]
-            free = u[places[name].span].reshape(places[name].free_shape)
-            if places[name].circular:
-                value = wrapped(free)
-            else:
-                transform = biject_to(site.support)
-                value = transform(free)
-                terms.append(total(jnp.ravel(transform.log_abs_det_jacobian(free, value))))
-            terms.append(total(jnp.ravel(site.log_prob(value))))
-            return value
+        def visit(at: Visit) -> tuple[Array, Array | None]:
+            if at.name in self.fixed:
+                return at.part(self.fixed[at.name]), None
+            site = self._site(at)
+            unconstrained = at.part(site.read(u))
+            if site.circular:
+                return wrapped(unconstrained), None
+            return self._transformed(at, unconstrained)
 
-        params = self.prior.pack(self.prior.walk(visit))
-        return params, sum(terms, jnp.zeros((), u.dtype)).astype(u.dtype)
+        walked = self.prior.walk(visit, scored=self.names)
+        for name in self.names:
+            _, log_jacobian, log_density = walked[name]
+            terms += [sum_all(term) for term in (log_jacobian, log_density) if term is not None]
+        return self.prior.values(walked), sum(terms, jnp.zeros((), u.dtype)).astype(u.dtype)
 
-    def unconstrain(self, values: Mapping[str, Any]) -> Array:
+    def log_prior(self, params: Params) -> Array:
+        """The prior's log density at `params`, on their own scale; −inf outside the support.
+
+        The fixed parameters take their fixed values, and add no term of their own.
+        """
+        values = self.prior.unpack(params)
+
+        def visit(at: Visit) -> tuple[Array, Array | None]:
+            if at.name in self.fixed:
+                return at.part(self.fixed[at.name]), None
+            value = self._padded(at, at.part(jnp.asarray(values[at.name], float)))
+            value = wrapped(value) if self._site(at).circular else value
+            inside = in_support(at.distribution, value)
+            # An impossible value could make the distributions that follow it invalid.
+            return jnp.where(inside, value, interior(at.distribution)), inside
+
+        walked = self.prior.walk(visit, scored=self.names)
+        log_prior = jnp.zeros(())
+        for name in self.names:
+            _, inside, log_density = walked[name]
+            assert log_density is not None
+            log_prior += jnp.where(jnp.all(inside), log_density, -jnp.inf)
+        return log_prior
+
+    def unconstrain(self, values: Mapping[str, ArrayLike]) -> Annotated[Array, "size"]:
         """u at the free parameters' `values`, given by name."""
-        places, parts = {site.name: site for site in self.sites}, [jnp.zeros(0)]
 
-        def visit(name: str, site: Any) -> Array:
-            if name in self.fixed:
-                return self.fixed[name]
-            value = values[name]
-            parts.append(
-                jnp.ravel(value if places[name].circular else biject_to(site.support).inv(value))
-            )
-            return value
+        def visit(at: Visit) -> tuple[Array, Array | None]:
+            if at.name in self.fixed:
+                return at.part(self.fixed[at.name]), None
+            return self._with_unconstrained(at, at.part(values[at.name]))
 
-        self.prior.walk(visit)
-        u = jnp.concatenate(parts)
+        u = self._joined(self.prior.walk(visit))
         for axis in self.squeezed:
             u = u.at[axis].set(jnp.arcsinh((u[axis] - self.centre[axis]) / self.width[axis]))
         return u
 
-    def draw(self, key: Array, given: Mapping[str, Any] = {}) -> tuple[Any, Array]:
+    def draw(self, key: Array, given: Mapping[str, ArrayLike] = {}) -> tuple[Params, Array]:
         """A draw from the prior, and its u before any squeezing. Improper axes stay at u = 0.
 
         Parameters in `given` take those values, and are left out of u.
         """
         given = {**self.fixed, **given}
-        places = {site.name: (i, site) for i, site in enumerate(self.sites)}
-        parts = [jnp.zeros(0)]
 
-        def visit(name: str, site: Any) -> Array:
-            if name in given:
-                return given[name]
-            index, place = places[name]
-            transform = biject_to(site.support)
-            if place.proper:
-                value = site.sample(jax.random.fold_in(key, index))
+        def visit(at: Visit) -> tuple[Array, Array | None]:
+            if at.name in given:
+                return at.part(given[at.name]), None
+            if self._site(at).proper:
+                own_key = at.key(jax.random.fold_in(key, self.names.index(at.name)))
+                value = self._padded(at, at.distribution.sample(own_key))
             else:
-                value = transform(jnp.zeros(place.free_shape))
-            parts.append(jnp.ravel(value if place.circular else transform.inv(value)))
+                value = interior(at.distribution)
+            return self._with_unconstrained(at, value)
+
+        walked = self.prior.walk(visit)
+        return self.prior.values(walked), self._joined(walked)
+
+    def _site(self, at: Visit) -> Site:
+        return self.sites[self.names.index(at.name)]
+
+    def _transformed(self, at: Visit, unconstrained: Array) -> tuple[Array, Array]:
+        """A parameter's value, and the log Jacobian of its entries that are in u."""
+        padding = self.prior.padding(at.name)
+        support = at.distribution.support if padding is None else base_support(at.distribution)
+        transform = biject_to(support)
+        value = transform(unconstrained)
+        log_jacobian = transform.log_abs_det_jacobian(unconstrained, value)
+        if padding is not None:
+            log_jacobian = jnp.where(
+                per_event(at.part(padding), support.event_dim), 0, log_jacobian
+            )
+        return value, sum_all(log_jacobian)
+
+    def _padded(self, at: Visit, value: Array) -> Array:
+        """`value`, with any padding set as `constrain` sets it."""
+        padding = self.prior.padding(at.name)
+        if padding is None:
             return value
+        return jnp.where(at.part(padding), interior(at.distribution), value)
 
-        return self.prior.pack(self.prior.walk(visit)), jnp.concatenate(parts)
+    def _with_unconstrained(self, at: Visit, value: Array) -> tuple[Array, Array]:
+        if self._site(at).circular:
+            return value, value
+        return value, biject_to(at.distribution.support).inv(value)
 
-    def _survey(self, draws: np.ndarray) -> None:
+    def _joined(self, walked: Mapping[str, Visited]) -> Array:
+        """One vector of the unconstrained arrays that a walk noted."""
+        noted = [site for site in self.sites if walked[site.name].note is not None]
+        parts = [site.flatten(walked[site.name].note) for site in noted]
+        return jnp.concatenate([jnp.zeros(0), *parts])
+
+    def _survey(self, draws: Annotated[np.ndarray, "draws size"]) -> None:
         """Take the prior's location, spread and tails from its draws."""
         axes = np.flatnonzero(self.mask("proper"))
         draws = draws[:, axes]
@@ -217,12 +223,12 @@ class Space(Node):
 
 
 @kernel
-def prior_draws(space: Space) -> tuple[Any, Array]:
+def prior_draws(space: Space) -> tuple[RowParams, Annotated[Array, "draws size"]]:
     """`SURVEY_DRAWS` results of `Space.draw`, on a first axis."""
     return jax.vmap(space.draw)(jax.random.split(jax.random.key(0), SURVEY_DRAWS))
 
 
-def like(space: Space, value: Any, argument: str) -> dict[str, np.ndarray]:
+def like(space: Space, value: ParamsLike, argument: str) -> dict[str, np.ndarray]:
     """A user's parameter values by name, as float64 arrays of the parameters' shapes."""
     prior, shapes = space.prior, space.shapes
     if prior.named != isinstance(value, Mapping):

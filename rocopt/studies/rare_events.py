@@ -21,7 +21,7 @@ from rocopt.compute.lanes import lanes_last, repeated, where_lanes
 from rocopt.compute.streams import Use, branch, dataset_streams, jax_keys
 from rocopt.inference.target import log_likelihoods, summarise
 from rocopt.models import BaseModel
-from rocopt.models.priors import is_circular
+from rocopt.models.priors import Visit, in_support
 from rocopt.models.simulation import Truth, simulate, true_parameters
 
 SMALLEST_PFA = 1e-15
@@ -155,16 +155,16 @@ def _candidates(family: BaseModel, streams: Array) -> tuple[Any, Array]:
         drawn = space.prior.unpack(space.draw(keys[1], loose)[0])
         # Half of the rays keep near the prior's own scale, and half search far from it.
         reach = jnp.where(jax.random.bernoulli(keys[2]), 1.5, 8.0)
-        stretch, inside = jnp.exp(reach * jax.random.normal(keys[3])), [jnp.array(True)]
+        stretch = jnp.exp(reach * jax.random.normal(keys[3]))
 
-        def visit(name: str, site: Any) -> Array:
-            if name not in null:
-                return drawn[name]
-            value = null[name] + stretch * (drawn[name] - null[name])
-            if not is_circular(site):
-                inside.append((stretch <= 1) | jnp.all(site.support(value)))
-            return value
+        def visit(at: Visit) -> tuple[Array, Array]:
+            if at.name not in null:
+                return at.part(drawn[at.name]), jnp.array(True)
+            value = at.part(null[at.name] + stretch * (drawn[at.name] - null[at.name]))
+            return value, (stretch <= 1) | in_support(at.distribution, value)
 
-        return space.prior.pack(space.prior.walk(visit)), jnp.stack(inside).all()
+        walked = space.prior.walk(visit)
+        inside = jnp.array([found.note.all() for found in walked.values()], bool).all()
+        return space.prior.values(walked), inside
 
     return jax.vmap(one)(jax_keys(streams))

@@ -3,6 +3,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro.distributions import constraints
+from scipy import stats
 
 import rocopt
 from rocopt.compute.kernels import kernel, to_host
@@ -49,3 +50,38 @@ def test_improper_priors_are_recognised():
     space = Space(IndependentPrior(priors))
     assert space.improper == ("flat", "masked")
     assert space.mask("circular").tolist() == [True, True, False, False, False, False]
+
+
+@kernel
+def log_prior(space, params):
+    return space.log_prior(params)
+
+
+def test_log_prior_is_the_density_of_the_free_parameters_on_their_own_scale():
+    prior = IndependentPrior(
+        {
+            "angle": dist.VonMises(0.5, 2.0),
+            "flat": dist.ImproperUniform(constraints.positive, (), (), validate_args=False),
+            "rate": dist.Gamma(2.0, 3.0).expand([2]),
+            "shares": dist.Dirichlet(np.array([1.0, 2.0, 3.0])),
+            "shift": dist.Cauchy(),
+        }
+    )
+    point = {
+        "angle": 1.0 + 2 * np.pi,
+        "flat": 7.0,
+        "rate": np.array([0.3, 1.1]),
+        "shares": np.array([0.2, 0.3, 0.5]),
+        "shift": 40.0,
+    }
+    others = (
+        stats.vonmises.logpdf(1.0, 2.0, loc=0.5)
+        + stats.dirichlet.logpdf(point["shares"], [1, 2, 3])
+        + stats.cauchy.logpdf(40.0)
+    )
+    rates = stats.gamma.logpdf(point["rate"], 2, scale=1 / 3).sum()
+    full, null = Space(prior), Space(prior, {"rate": np.array([-1.0, 0.0])})
+    assert float(log_prior(full, point)) == pytest.approx(others + rates)
+    assert float(log_prior(null, point)) == pytest.approx(others)
+    for outside in {"flat": -1.0}, {"rate": np.array([1.0, -1.0])}, {"shares": np.ones(3)}:
+        assert float(log_prior(full, point | outside)) == -np.inf
