@@ -62,6 +62,15 @@ class BaseModel(Node):
         return False
 
     @property
+    def tested_hyperparameters(self) -> tuple[str, ...]:
+        """The null's parameters on which the prior of an untested parameter depends.
+
+        They reach the data through that parameter, so a ratio of likelihoods at one value of it
+        misses their effect. An untested parameter that does not affect the data is not counted.
+        """
+        return ()
+
+    @property
     def workspace(self) -> int:
         """The bytes that analysing one dataset takes, beyond its summary and its draws."""
         return 0

@@ -1,6 +1,6 @@
 """A null value against a prior, for one likelihood."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -9,7 +9,10 @@ import numpy as np
 from jax import Array
 
 from rocopt.compute.kernels import kernel, to_host
+from rocopt.models.axes import Dataset, ParamsLike
 from rocopt.models.base import BaseModel, own, scalar
+from rocopt.models.from_numpyro.reading import NumPyroPrior, Source, read, source_of
+from rocopt.models.from_numpyro.simulator import held_sites, make_simulator
 from rocopt.models.priors import IndependentPrior, Prior, Visit, in_support, interior
 from rocopt.models.space import Space, like
 
@@ -59,20 +62,26 @@ class Model(BaseModel):
     def from_numpyro(
         fn: Callable[..., Any],
         null: Mapping[str, Any],
-        observed: str = "y",
+        observed: str | Sequence[str] = "y",
         kwargs: Mapping[str, Any] | None = None,
+        *,
+        fixed: str | Sequence[str] = (),
+        data: Dataset | None = None,
     ) -> "Model":
         """A model from a NumPyro function.
 
         Args:
-            fn: Called as `fn(**kwargs, y=x)` to score a dataset, and with `y=None` to simulate.
+            fn: Called as `fn(**kwargs, y=x)` to score a dataset `x`.
             null: The tested sites' values under H0. The other latent sites are nuisances.
-            observed: The name of both the data argument and the site that observes it.
+            observed: The argument of `fn` that takes the data, or if it has none, the site to
+                condition on them. With a tuple of names, a dataset is a dict by name.
             kwargs: Further arguments of `fn`, such as a design matrix.
+            fixed: The other observed sites and factors, which a study then holds fixed, as
+                earlier data. They stay in the likelihood.
+            data: One example dataset, of which only the shape is used. It is needed if `fn` takes
+                the size of a study's datasets, or of a latent site, from the data.
         """
-        from rocopt.models.from_numpyro import NumPyroModel
-
-        return NumPyroModel(fn, null, observed, kwargs or {})
+        return NumPyroModel(source_of(fn, observed, kwargs, fixed, data), null)
 
     @property
     def prior(self) -> Any:
@@ -108,6 +117,46 @@ class Model(BaseModel):
     def __repr__(self) -> str:
         null = jax.tree.map(np.ndarray.tolist, self.null)
         return f"{type(self).__name__}(parameters={self.spaces[1].shapes}, null={null})"
+
+
+class NumPyroModel(Model):
+    """What `Model.from_numpyro` returns."""
+
+    static = (*Model.static, "_reading")
+    runs_user_code = True
+
+    def __init__(self, source: Source, null: ParamsLike) -> None:
+        self._read(source, null)
+
+    def _set_parameters(self, prior: Prior, null: ParamsLike) -> None:
+        """The prior comes from the function, so that is read again."""
+        self._read(self._reading.source, null)
+
+    def _read(self, source: Source, null: ParamsLike) -> None:
+        self._reading = read(source)
+        self._reading.check_null(null)
+        super()._set_parameters(NumPyroPrior(self._reading), null)
+        self._likelihood = self._reading.log_likelihood
+        self._simulator = make_simulator(self._reading, self.spaces)
+
+    @property
+    def tested_hyperparameters(self) -> tuple[str, ...]:
+        return self._reading.hyperparameters_among(self.spaces[0].fixed)
+
+    @property
+    def improper(self) -> tuple[str, ...]:
+        # A nuisance's missing constant cancels only if the tested sites cannot change it.
+        varying = self._reading.depending_on(self.spaces[0].fixed, self.spaces[0].improper)
+        return tuple(sorted({*super().improper, *varying}))
+
+    def sampling_families(self) -> tuple[BaseModel, ...]:
+        if held := self._reading.depending_on(self.spaces[0].fixed, held_sites(self._reading)):
+            raise ValueError(
+                "min_pfa weights datasets by their likelihood, but that includes "
+                f"{', '.join(held)}, which is held fixed and depends on a tested site. Give the "
+                "same model without it as truth=, or leave out min_pfa."
+            )
+        return super().sampling_families()
 
 
 @kernel

@@ -70,8 +70,8 @@ def unobserved(y=None):
     numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal()), 1.0))
 
 
-def misnamed(y=None):
-    numpyro.sample("obs", dist.Normal(numpyro.sample("mu", dist.Normal()), 1.0), obs=y)
+def misnamed(x=None):
+    numpyro.sample("obs", dist.Normal(numpyro.sample("mu", dist.Normal()), 1.0), obs=x)
 
 
 @pytest.mark.parametrize(

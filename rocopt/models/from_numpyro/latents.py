@@ -1,0 +1,170 @@
+"""Choosing the latent sites, and the entries of them, that are a model's parameters.
+
+Two kinds of thing in a NumPyro function are not. A site that the likelihood does not depend on
+integrates to 1, so it is left out if it could not be a parameter. An entry that is masked out and
+that nothing uses is *padding*: it has no prior and no effect.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions.transforms import biject_to
+
+from rocopt.compute.kernels import Node, kernel, to_host
+from rocopt.models.from_numpyro.function import Data, Function, Latents, Run, at_values
+from rocopt.models.from_numpyro.outline import Outline, masked_out, stand_in
+from rocopt.models.from_numpyro.shapes import GIVE_DATA, Traced
+from rocopt.models.priors import Visit
+
+_PROBES = 16
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The latent sites that are parameters.
+
+    Attributes:
+        improper: Those whose priors do not integrate to 1.
+        influential: Those that the likelihood, or an improper prior, depends on.
+        padding: For each site that has any, which entries are padding.
+    """
+
+    latents: Latents
+    improper: frozenset[str]
+    influential: frozenset[str]
+    padding: Mapping[str, Annotated[np.ndarray, "*parameter, bool"]]
+
+
+def choose_parameters(traced: Traced) -> Parameters:
+    """The function's parameters. It is refused if their prior depends on the data."""
+    outline = traced.outline
+    improper = {
+        name
+        for name in outline.latents
+        if outline.sites[name].scaled or not outline.sites[name].can_be_drawn
+    }
+    influential = outline.ancestors([*outline.likelihood_sites, *improper]) | improper
+    idle = set(outline.latents) - influential
+    unfit = {name for name in idle if not _can_be_parameter(outline, name)}
+    left_out = {name for name in idle if unfit & {name, *outline.ancestors([name])}}
+    latents = {name: steps for name, steps in outline.latents.items() if name not in left_out}
+    for name in latents:
+        _refuse_prior_of_data(outline, name)
+
+    masked = [name for name in latents if outline.sites[name].masked]
+    constant = [name for name in masked if _has_constant_array_mask(outline, name)]
+    improper |= set(masked) - set(constant)
+    if not traced.shapes_known and influential.intersection(constant):
+        raise ValueError(
+            f"The data's shape is needed to tell whether the masked-out entries of "
+            f"{', '.join(name for name in constant if name in influential)} are used. {GIVE_DATA}"
+        )
+
+    padding = {}
+    for name, (hidden, used) in _examine_masks(traced, latents, constant).items():
+        if used and name in influential:
+            improper.add(name)  # those entries have flat priors
+        elif hidden.all():
+            del latents[name]
+        elif hidden.any():
+            padding[name] = hidden
+    return Parameters(latents, frozenset(improper), frozenset(influential), padding)
+
+
+def _can_be_parameter(outline: Outline, name: str) -> bool:
+    site = outline.sites[name]
+    if site.discrete or outline.density_inputs[name].data:
+        return False
+    return not site.masked or _has_constant_array_mask(outline, name)
+
+
+def _has_constant_array_mask(outline: Outline, name: str) -> bool:
+    return not outline.sites[name].masked_whole and not any(outline.mask_inputs[name])
+
+
+def _refuse_prior_of_data(outline: Outline, name: str) -> None:
+    if data := outline.density_inputs[name].data:
+        raise ValueError(
+            f"The prior of {name!r} depends on the data, {', '.join(sorted(data))}, but a test "
+            "needs one prior for all datasets. If it takes numbers such as their mean from the "
+            "data, compute those beforehand and pass them in kwargs. If the site follows an "
+            "observed one, write it as that value plus a scale times a standard site."
+        )
+
+
+def _examine_masks(
+    traced: Traced, latents: Latents, names: Collection[str]
+) -> dict[str, tuple[np.ndarray, bool]]:
+    """For each site named, its masked-out entries, and whether any density depends on them.
+
+    A traced program shows only which arrays are used, and not which of their entries. So those
+    entries are changed, at several points, to see whether a density changes too.
+    """
+    if not names or any(traced.outline.sites[name].discrete for name in latents):
+        return {}  # a discrete parameter is refused when the space is built
+    found = to_host(_probe_masks(_MaskProbe(traced.function, traced.outline, latents, names)))
+    examined = {}
+    for name, (hidden, before, after) in found.items():
+        unchanged = np.isclose(before, after, rtol=1e-12, atol=0, equal_nan=True).all()
+        informative = np.isfinite(before).any(0).all()
+        examined[name] = hidden[0], bool(hidden.any() and not (unchanged and informative))
+    return examined
+
+
+class _MaskProbe(Node):
+    static = ("function", "outline", "latents", "names")
+    runs_user_code = True
+
+    def __init__(
+        self, function: Function, outline: Outline, latents: Latents, names: Collection[str]
+    ) -> None:
+        self.function, self.outline = function, outline
+        self.latents, self.names = tuple(latents.items()), tuple(names)
+
+    def random_point(self, key: Array) -> tuple[Run, dict[str, Array], Data]:
+        """A run at random values of the parameters, those values, and data drawn there."""
+        latents, order = dict(self.latents), list(dict(self.latents))
+        data = dict(stand_in(self.outline.shapes))
+        observing = self.outline.whole_sites()
+
+        def visit(at: Visit) -> tuple[Array, None]:
+            transform = biject_to(at.distribution.support)
+            own_key = at.key(jax.random.fold_in(key, order.index(at.name)))
+            shape = transform.inverse_shape(at.distribution.shape())
+            return transform(jax.random.normal(own_key, shape)), None
+
+        run = self.function.run(data, key, visit, latents, redrawn=observing.values())
+        data |= {argument: run.sites[site]["value"] for argument, site in observing.items()}
+        return run, {name: run.visited(name)[0] for name in latents}, data
+
+    def log_densities(self, values: Mapping[str, Array], data: Data) -> Annotated[Array, "sites"]:
+        latents = dict(self.latents)
+        scored = [*latents, *self.outline.likelihood_sites]
+        run = self.function.run(data, jax.random.key(0), at_values(values), latents, scored)
+        return jnp.stack([jnp.sum(run.log_probs[name]) for name in scored])
+
+
+@kernel
+def _probe_masks(probe: _MaskProbe) -> dict[str, tuple[Array, Array, Array]]:
+    """For each site and point: its masked-out entries, and the densities before and after."""
+    keys = jax.random.split(jax.random.key(0), _PROBES)
+
+    def point(key: Array) -> tuple[dict[str, Array], dict[str, Array], Data]:
+        run, values, data = probe.random_point(key)
+        return {name: masked_out(run, name) for name in probe.names}, values, data
+
+    def log_densities(values: Mapping[str, Array]) -> Annotated[Array, "points sites"]:
+        return jax.lax.map(lambda pair: probe.log_densities(*pair), (values, data))
+
+    hidden, values, data = jax.lax.map(point, keys)
+    before, found = log_densities(values), {}
+    for name in probe.names:
+        # Each point takes these entries from the point before it.
+        changed = jnp.where(hidden[name], jnp.roll(values[name], 1, 0), values[name])
+        found[name] = hidden[name], before, log_densities({**values, name: changed})
+    return found
