@@ -3,7 +3,8 @@
 Each module builds on those before it:
 
     function    runs the user's function under NumPyro's handlers
-    outline     traces it, to list its sites and what each depends on
+    weights     reads the masks and scales of its sites
+    outline     traces the function, to list its sites and what each depends on
     tables      converts pandas objects among its arguments
     shapes      finds a shape of data with which it runs
     latents     chooses the latent sites, and the entries of them, that are parameters

@@ -17,8 +17,9 @@ from numpyro.distributions.transforms import biject_to
 
 from rocopt.compute.kernels import Node, kernel, to_host
 from rocopt.models.from_numpyro.function import Data, Function, Latents, Run, at_values
-from rocopt.models.from_numpyro.outline import Outline, masked_out, stand_in
+from rocopt.models.from_numpyro.outline import DataShapes, Outline, stand_in, trace_outline
 from rocopt.models.from_numpyro.shapes import GIVE_DATA, Traced
+from rocopt.models.from_numpyro.weights import masked_out
 from rocopt.models.priors import Visit
 
 _PROBES = 16
@@ -43,16 +44,7 @@ class Parameters:
 def choose_parameters(traced: Traced) -> Parameters:
     """The function's parameters. It is refused if their prior depends on the data."""
     outline = traced.outline
-    improper = {
-        name
-        for name in outline.latents
-        if outline.sites[name].scaled or not outline.sites[name].can_be_drawn
-    }
-    influential = outline.ancestors([*outline.likelihood_sites, *improper]) | improper
-    idle = set(outline.latents) - influential
-    unfit = {name for name in idle if not _can_be_parameter(outline, name)}
-    left_out = {name for name in idle if unfit & {name, *outline.ancestors([name])}}
-    latents = {name: steps for name, steps in outline.latents.items() if name not in left_out}
+    improper, influential, latents = _unnormalised(outline), _influential(outline), _kept(outline)
     for name in latents:
         _refuse_prior_of_data(outline, name)
 
@@ -74,6 +66,47 @@ def choose_parameters(traced: Traced) -> Parameters:
         elif hidden.any():
             padding[name] = hidden
     return Parameters(latents, frozenset(improper), frozenset(influential), padding)
+
+
+def require_same_prior(function: Function, first: DataShapes, second: DataShapes) -> None:
+    """Refuse a function whose prior, or list of sites, changes between two shapes of the data."""
+    if _prior_summary(function, first) != _prior_summary(function, second):
+        raise ValueError(
+            f"The sites of fn, or their priors, depend on the shape of the data. {GIVE_DATA}"
+        )
+
+
+def _prior_summary(function: Function, shapes: DataShapes) -> tuple[object, ...]:
+    """All that a reading takes from the prior, down to the program that gives its density."""
+    outline = trace_outline(function, shapes)
+    latents = _kept(outline)
+
+    def log_probs(values: Mapping[str, Array], data: Data) -> Mapping[str, Array]:
+        return function.run(data, jax.random.key(0), at_values(values), latents, latents).log_probs
+
+    values = {name: outline.sites[name].value for name in latents}
+    program = jax.jit(log_probs).lower(values, dict(shapes)).as_text()
+    sites = [(outline.sites[name], outline.density_inputs[name]) for name in latents]
+    return list(outline.sites), latents, sites, _influential(outline), program
+
+
+def _unnormalised(outline: Outline) -> set[str]:
+    """The latent sites whose priors do not integrate to 1, whatever their masks."""
+    sites = outline.sites
+    return {name for name in outline.latents if sites[name].scaled or not sites[name].can_be_drawn}
+
+
+def _influential(outline: Outline) -> set[str]:
+    unnormalised = _unnormalised(outline)
+    return outline.ancestors([*outline.likelihood_sites, *unnormalised]) | unnormalised
+
+
+def _kept(outline: Outline) -> dict[str, int | None]:
+    """The latent sites, less the idle ones that cannot be parameters and those that follow them."""
+    idle = set(outline.latents) - _influential(outline)
+    unfit = {name for name in idle if not _can_be_parameter(outline, name)}
+    left_out = {name for name in idle if unfit & {name, *outline.ancestors([name])}}
+    return {name: steps for name, steps in outline.latents.items() if name not in left_out}
 
 
 def _can_be_parameter(outline: Outline, name: str) -> bool:

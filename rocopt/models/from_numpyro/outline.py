@@ -4,11 +4,10 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.interpreters.partial_eval import dce_jaxpr
@@ -20,14 +19,13 @@ from rocopt.models.from_numpyro.function import (
     Function,
     Latents,
     Message,
-    Run,
     Unreadable,
 )
+from rocopt.models.from_numpyro.weights import is_scaled, masked_out, masks_of, unwrapped
 from rocopt.models.priors import Visit, is_proper
 
 #: The shapes and types of a dataset, by the names in `observed`.
 DataShapes = Mapping[str, DatasetShapes]
-_WRAPPERS = dist.MaskedDistribution, dist.Independent, dist.ExpandedDistribution
 
 
 @dataclass(frozen=True)
@@ -37,20 +35,25 @@ class SampleSite:
     Attributes:
         role: A factor counts as observed. A substituted site was given its value by a handler.
         value: The shape and type of its value, over all the steps of a scan.
+        shape: That of its distribution, which an observed value may only broadcast to.
         steps: For a latent site in a scan, the scan's length.
         masked_whole: Whether its mask is a plain False, as for an improper prior.
-        repeats: Whether broadcasting makes its density count some of its values more than once.
     """
 
     role: Literal["latent", "observed", "substituted"]
     value: jax.ShapeDtypeStruct
+    shape: tuple[int, ...]
     steps: int | None
     masked: bool
     masked_whole: bool
     scaled: bool
-    repeats: bool
     discrete: bool
     can_be_drawn: bool
+
+    @property
+    def repeats(self) -> bool:
+        """Whether broadcasting makes its density count some of its values more than once."""
+        return self.value.size < math.prod(self.shape)
 
 
 class Inputs(NamedTuple):
@@ -146,19 +149,20 @@ def trace_outline(function: Function, shapes: DataShapes) -> Outline:
 def drawn_without_data(function: Function) -> dict[str, jax.ShapeDtypeStruct]:
     """The shapes and types of the sites that the function draws when it is given None, in order."""
 
-    def visit(at: Visit) -> tuple[Array, None]:
-        if is_proper(_unwrapped(at.distribution)):
-            return jnp.asarray(at.distribution.sample(jax.random.key(0))), None
-        return _any_value(at), None
+    def visit(at: Visit) -> tuple[Array, Array | None]:
+        if not is_proper(unwrapped(at.distribution)):
+            return _any_value(at), None
+        value = jnp.asarray(at.distribution.sample(jax.random.key(0)))
+        return value, value
 
-    def draws() -> OrderedDict[str, Array]:
+    def draws() -> OrderedDict[str, Array | None]:
         run = function.run(dict.fromkeys(function.observed), jax.random.key(0), visit, latents=None)
         return OrderedDict(
-            (name, run.visited(name)[0]) for name in run.sites if run.was_visited(name)
+            (name, run.visited(name)[1]) for name in run.sites if run.was_visited(name)
         )
 
-    drawn = jax.eval_shape(draws)
-    return {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in drawn.items()}
+    drawn = jax.eval_shape(draws).items()
+    return {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in drawn if x is not None}
 
 
 def trace_inputs(
@@ -188,15 +192,6 @@ def trace_inputs(
     return [{name: inputs_of(i, name) for name in group} for i, group in enumerate(results)]
 
 
-def masked_out(run: Run, name: str) -> Annotated[Array, "*parameter, bool"]:
-    """The entries of a latent site that have no term in the density."""
-    site = run.sites[name]
-    hidden = jnp.zeros(jnp.shape(site["value"]), bool)
-    for mask, event_dim in _masks(site["fn"]):
-        hidden |= ~jnp.reshape(mask, jnp.shape(mask) + (1,) * event_dim)
-    return run.in_step_order(name, hidden)
-
-
 def stand_in(shapes: DataShapes) -> Data:
     """Data for a run whose results do not depend on them."""
     return jax.tree.map(
@@ -216,24 +211,24 @@ def _list_sites(
     improper, sites, deterministic = set(), {}, set()
 
     def visit(at: Visit) -> tuple[Array, None]:
-        if isinstance(_unwrapped(at.distribution), dist.Delta):
+        if isinstance(unwrapped(at.distribution), dist.Delta):
             raise Unreadable(f"The latent site {at.name!r} is a Delta. Use numpyro.deterministic.")
-        if not is_proper(_unwrapped(at.distribution)):
+        if not is_proper(unwrapped(at.distribution)):
             improper.add(at.name)
         step_dims[at.name] = len(at.distribution.shape())
         return _any_value(at), None
 
     def describe(site: Message, latent: bool) -> SampleSite:
         name, distribution, value = site["name"], site["fn"], jnp.asarray(site["value"])
-        masks = [mask for mask, _ in _masks(distribution)]
+        masks = [mask for mask, _ in masks_of(distribution)]
         return SampleSite(
             role="latent" if latent else "observed" if site["is_observed"] else "substituted",
             value=jax.ShapeDtypeStruct(value.shape, value.dtype),
+            shape=tuple(distribution.shape()),
             steps=_steps(name, value.shape, step_dims) if latent else None,
             masked=bool(masks),
             masked_whole=any(mask is False for mask in masks),
-            scaled=_is_scaled(site),
-            repeats=value.size < math.prod(distribution.shape()),
+            scaled=is_scaled(site),
             discrete=latent and distribution.support.is_discrete,
             can_be_drawn=name not in improper,
         )
@@ -268,26 +263,3 @@ def _steps(name: str, shape: tuple[int, ...], step_dims: Mapping[str, int]) -> i
             "scan with a plate inside it, or draw the site before the scans and pass it in."
         )
     return shape[0] if scans else None
-
-
-def _is_scaled(site: Message) -> bool:
-    scale = site["scale"]
-    if scale is None:
-        return False
-    return isinstance(scale, jax.core.Tracer) or bool(np.any(np.asarray(scale) != 1))
-
-
-def _masks(distribution: dist.Distribution) -> list[tuple[Array | bool, int]]:
-    """The masks around a distribution, each with the number of event axes that it leaves out."""
-    masks = []
-    while isinstance(distribution, _WRAPPERS):
-        if isinstance(distribution, dist.MaskedDistribution):
-            masks.append((distribution._mask, distribution.event_dim))
-        distribution = distribution.base_dist
-    return masks
-
-
-def _unwrapped(distribution: dist.Distribution) -> dist.Distribution:
-    while isinstance(distribution, _WRAPPERS):
-        distribution = distribution.base_dist
-    return distribution

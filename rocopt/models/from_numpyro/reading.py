@@ -12,15 +12,9 @@ from rocopt.compute.kernels import tracing
 from rocopt.models.axes import Dataset, Params, ParamsLike
 from rocopt.models.datasets import as_arrays, take
 from rocopt.models.from_numpyro.function import Data, Function, at_values
-from rocopt.models.from_numpyro.latents import Parameters, choose_parameters
+from rocopt.models.from_numpyro.latents import Parameters, choose_parameters, require_same_prior
 from rocopt.models.from_numpyro.outline import DataShapes, Outline, stand_in, trace_outline
-from rocopt.models.from_numpyro.shapes import (
-    GIVE_DATA,
-    Traced,
-    refuse_prior_sized_by_data,
-    require_same_prior,
-    trace_function,
-)
+from rocopt.models.from_numpyro.shapes import Traced, trace_function
 from rocopt.models.priors import Prior, Visit, Visited, Visitor, sum_all
 
 
@@ -125,18 +119,15 @@ class Reading:
         if self.traced.shapes_known:
             found, wanted = (self._shown(tree) for tree in (shapes, self.outline.shapes))
             if found != wanted:
-                origin = "data= has" if self.source.example else "the model simulates"
+                origin = "data= has" if self.source.example else "the model's datasets have"
                 raise ValueError(
                     f"The data have shape {found}, but {origin} shape {wanted}. Put the observed "
                     "site in a numpyro.plate of the data's size, or build the model with these "
                     "data as data=, or reshape them."
                 )
         elif repr(shapes) not in self._checked_shapes:
-            outline = trace_outline(self.traced.function, shapes)
-            require_same_prior(self.traced.function, self.outline, outline)
-            if outline.likelihood_sites != self.outline.likelihood_sites:
-                raise ValueError(f"The sites of fn depend on the shape of the data. {GIVE_DATA}")
-            _refuse_repeated_data(outline)
+            _refuse_repeated_data(trace_outline(self.traced.function, shapes))
+            require_same_prior(self.traced.function, self.outline.shapes, shapes)
             self._checked_shapes.add(repr(shapes))
 
     def _shown(self, shapes: DataShapes) -> Dataset:
@@ -175,7 +166,7 @@ def read(source: Source) -> Reading:
         if traced.shapes_known:
             _refuse_repeated_data(traced.outline)
         else:
-            refuse_prior_sized_by_data(traced)
+            _refuse_prior_sized_by_data(traced)
     _refuse_random_density(traced.outline)
     return Reading(source, traced, choose_parameters(traced))
 
@@ -202,6 +193,17 @@ def _refuse_repeated_data(outline: Outline) -> None:
                 "which broadcast against its distribution, so that each counts more than once. "
                 "Give the data the site's shape, or if that is meant, broadcast them in fn."
             )
+
+
+def _refuse_prior_sized_by_data(traced: Traced) -> None:
+    """Try data one longer on every axis, so that the refusal need not wait for a dataset."""
+    shapes = traced.outline.shapes
+    longer = {name: x.update(shape=tuple(n + 1 for n in x.shape)) for name, x in shapes.items()}
+    try:
+        trace_outline(traced.function, longer)
+    except Exception:  # its other arguments fix the length
+        return
+    require_same_prior(traced.function, shapes, longer)
 
 
 def _refuse_random_density(outline: Outline) -> None:

@@ -1,8 +1,9 @@
 """Finding a shape of data with which a NumPyro function runs.
 
 The prior is needed before any data are, and a function may not run without them. Their shape comes
-from the user's example, or else from what the function simulates when it is given None. Failing
-those, any shape that runs will do, as long as the prior does not change with it.
+from the user's example, or else from what the function draws when it is given None, or else from
+the shapes of its observed sites' distributions. Failing those, any shape that runs will do for the
+prior, as long as the prior does not change with it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from rocopt.models.from_numpyro.function import Data, Function, Unreadable, at_values
+from rocopt.models.from_numpyro.function import Function, Unreadable
 from rocopt.models.from_numpyro.outline import (
     DataShapes,
     Outline,
@@ -63,28 +64,6 @@ def trace_function(function: Function, example: DataShapes | None) -> Traced:
     raise errors[0]
 
 
-def require_same_prior(function: Function, first: Outline, second: Outline) -> None:
-    """Refuse a function whose prior changes between two shapes of the data."""
-    if _prior_structure(first) != _prior_structure(second) or (
-        _prior_program(function, first) != _prior_program(function, second)
-    ):
-        raise ValueError(
-            f"The latent sites of fn, or their priors, depend on the shape of the data. {GIVE_DATA}"
-        )
-
-
-def refuse_prior_sized_by_data(traced: Traced) -> None:
-    """Try data one longer on every axis, so that the refusal need not wait for a dataset."""
-    longer = jax.tree.map(
-        lambda x: x.update(shape=tuple(n + 1 for n in x.shape)), dict(traced.outline.shapes)
-    )
-    try:
-        other = trace_outline(traced.function, longer)
-    except Exception:  # its other arguments fix the length
-        return
-    require_same_prior(traced.function, traced.outline, other)
-
-
 def _trace_form(function: Function, example: DataShapes | None) -> Traced:
     drawn: Drawn = {}
     error_with_none = None
@@ -102,8 +81,12 @@ def _trace_form(function: Function, example: DataShapes | None) -> Traced:
     if simulated is not None and simulated != outline.shapes:
         with suppress(Exception):  # it observes something else than what it draws
             outline = trace_outline(function, simulated)
-    draws = _draws_its_data(outline, drawn)
-    return Traced(function, outline, draws, draws)
+    if _draws_its_data(outline, drawn):
+        return Traced(function, outline, True, True)
+    with suppress(Exception):  # it cannot take data of length 1
+        if (implied := _implied_shapes(function, outline)) is not None:
+            return Traced(function, trace_outline(function, implied), True, False)
+    return Traced(function, outline, False, False)
 
 
 def _first_that_runs(
@@ -120,8 +103,8 @@ def _first_that_runs(
     if all(repr(error) == repr(error_with_none) for error in errors):
         raise errors[0]  # the data play no part in it
     raise ValueError(
-        f"fn could not be run with data of any shape that was tried. {GIVE_DATA} The first "
-        f"attempt raised {errors[0]!r}"
+        f"fn failed with every shape of data that was tried, the first time with {errors[0]!r}. "
+        f"If the shape is the cause: {GIVE_DATA}"
     ) from errors[0]
 
 
@@ -132,7 +115,7 @@ def _trials(function: Function, drawn: Drawn) -> Iterator[DataShapes]:
     values = list(drawn.values())[::-1]
     arrays = [item for item in function.kwargs.values() if isinstance(item, np.ndarray | Array)]
     shapes = [*(array.shape[:1] for array in arrays if array.ndim), *_TRIAL_SHAPES]
-    values += [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
+    values += [jax.ShapeDtypeStruct(shape, dtype) for dtype in (float, int) for shape in shapes]
     for value in dict.fromkeys(values):
         yield dict.fromkeys(function.observed, value)
 
@@ -148,27 +131,22 @@ def _simulated_shapes(outline: Outline, drawn: Drawn) -> DataShapes | None:
     return shapes
 
 
+def _implied_shapes(function: Function, trial: Outline) -> DataShapes | None:
+    """The shapes of the observing sites, if the function's other arguments fix every axis.
+
+    A length that is taken from the data shows as 1 when the data have length 1.
+    """
+    single = {name: x.update(shape=(1,)) for name, x in trial.shapes.items()}
+    outline = trace_outline(function, single)
+    shapes = {name: outline.sites[site].shape for name, site in outline.whole_sites().items()}
+    if len(shapes) < len(single) or any(not shape or 1 in shape for shape in shapes.values()):
+        return None
+    return {name: single[name].update(shape=shape) for name, shape in shapes.items()}
+
+
 def _draws_its_data(outline: Outline, drawn: Drawn) -> bool:
     simulated = _simulated_shapes(outline, drawn)
     return simulated is not None and all(
         getattr(outline.shapes[name], "shape", None) == value.shape
         for name, value in simulated.items()
     )
-
-
-def _prior_structure(outline: Outline) -> tuple[object, ...]:
-    latents = [
-        (name, outline.sites[name], outline.density_inputs[name]) for name in outline.latents
-    ]
-    return latents, outline.ancestors(outline.likelihood_sites)
-
-
-def _prior_program(function: Function, outline: Outline) -> str:
-    """The compiler's input for the latent sites' densities, with all their constants."""
-
-    def log_probs(values: Mapping[str, Array], data: Data) -> Mapping[str, Array]:
-        latents = outline.latents
-        return function.run(data, jax.random.key(0), at_values(values), latents, latents).log_probs
-
-    values = {name: outline.sites[name].value for name in outline.latents}
-    return jax.jit(log_probs).lower(values, dict(outline.shapes)).as_text()

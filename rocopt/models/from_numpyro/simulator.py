@@ -189,7 +189,9 @@ def _unsimulated_sites(reading: Reading) -> str | None:
 def _unknown_shapes(reading: Reading) -> str | None:
     if reading.traced.shapes_known:
         return None
-    return f"It does not know their shape, because fn does not draw them from None. {GIVE_DATA}"
+    return (
+        f"It does not know their shape, which fn takes from the data that it is given. {GIVE_DATA}"
+    )
 
 
 @kernel
