@@ -102,6 +102,8 @@ def _split_rhat(draws: np.ndarray) -> np.ndarray:
     count, chains, length = draws.shape[:3]
     halves = draws[:, :, : length // 2 * 2].reshape(count, 2 * chains, length // 2, -1)
     with np.errstate(all="ignore"):
+        # An entry that never varies must give exactly 0 / 0, and not a ratio of rounding errors.
+        halves = halves - halves[:, :1, :1]
         between = halves.mean(2, dtype=float).var(1, ddof=1)
         ratio = between / halves.var(2, ddof=1, dtype=float).mean(1)
     return np.sqrt(1 - 1 / (length // 2) + np.fmax.reduce(ratio, 1))
