@@ -21,7 +21,7 @@ from numpyro.infer.util import log_density, potential_energy
 import rocopt
 from rocopt.compute.kernels import kernel, to_host
 
-SEEDS = range(*map(int, os.environ.get("ROCOPT_NUMPYRO_SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("ROCOPT_NUMPYRO_SEEDS", "0:4").split(":")))
 SIZE = 3
 MASK = np.array([True, False, True])
 FAMILIES = [

@@ -171,7 +171,10 @@ class _MaskProbe(Node):
             shape = transform.inverse_shape(at.distribution.shape())
             return transform(jax.random.normal(own_key, shape)), None
 
-        run = self.function.run(data, key, visit, latents, redrawn=observing.values())
+        try:
+            run = self.function.run(data, key, visit, latents, redrawn=observing.values())
+        except NotImplementedError:  # their distribution cannot be sampled, so the stand-in stays
+            run = self.function.run(data, key, visit, latents)
         data |= {argument: run.sites[site]["value"] for argument, site in observing.items()}
         return run, {name: run.visited(name)[0] for name in latents}, data
 

@@ -1,10 +1,9 @@
 """pandas objects among a function's arguments, in forms that JAX can compute with."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 
 if TYPE_CHECKING:
@@ -29,40 +28,43 @@ class Columns:
         return len(self._frame)
 
 
-def argument_forms(kwargs: Mapping[str, object]) -> list[Mapping[str, object]]:
+def argument_forms(kwargs: Mapping[str, object]) -> Iterator[Mapping[str, object]]:
     """The forms in which to try `kwargs`, in order.
 
     They come first as they are, so that a function which calls pandas' own methods keeps their
     meaning. Then each Series becomes an array, and each DataFrame its columns, and last a matrix.
     """
-    forms = [kwargs]
+    yield kwargs
     pandas = sys.modules.get("pandas")
     if pandas is None:
-        return forms
-
-    def converted(convert: Callable[[object], object]) -> Mapping[str, object]:
-        return {name: _mapped(convert, item) for name, item in kwargs.items()}
+        return
 
     def by_column(item: object) -> object:
         return Columns(item) if isinstance(item, pandas.DataFrame) else _as_array(item)
 
-    items: list[object] = []
-    converted(items.append)
+    items = list(_contents(kwargs))
     if any(isinstance(item, pandas.DataFrame) for item in items):
-        forms.append(converted(by_column))
+        yield {name: _converted(item, by_column) for name, item in kwargs.items()}
     if any(_as_array(item) is not item for item in items):
-        forms.append(converted(_as_array))
-    return forms
+        yield {name: _converted(item, _as_array) for name, item in kwargs.items()}
 
 
-def _mapped(convert: Callable[[object], object], item: object) -> object:
-    """`convert` on everything inside dicts, lists and tuples. Dicts keep their order."""
-    if type(item) is dict:
-        return {key: _mapped(convert, part) for key, part in item.items()}
-    if isinstance(item, list | tuple | Mapping):
-        parts, layout = jax.tree.flatten(item, is_leaf=lambda part: part is not item)
-        if not any(part is item for part in parts):
-            return jax.tree.unflatten(layout, [_mapped(convert, part) for part in parts])
+def _contents(item: object) -> Iterator[object]:
+    """Everything inside dicts, lists and tuples, at any depth."""
+    if isinstance(item, dict | list | tuple):
+        for part in item.values() if isinstance(item, dict) else item:
+            yield from _contents(part)
+    else:
+        yield item
+
+
+def _converted(item: object, convert: Callable[[object], object]) -> object:
+    """`convert` on each of the `_contents`. Unlike `jax.tree.map`, it keeps the order of dicts."""
+    if isinstance(item, dict):
+        return {key: _converted(part, convert) for key, part in item.items()}
+    if isinstance(item, list | tuple):
+        rebuild = getattr(item, "_make", type(item))  # a named tuple has `_make`
+        return rebuild([_converted(part, convert) for part in item])
     return convert(item)
 
 
@@ -70,7 +72,9 @@ def _as_array(item: object) -> object:
     """A pandas object as a NumPy array, with categories as their codes. Others are unchanged."""
     pandas = sys.modules["pandas"]
     if isinstance(item, pandas.DataFrame):
-        return np.column_stack([np.asarray(_as_array(column)) for _, column in item.items()])
+        columns = [np.asarray(_as_array(column)) for _, column in item.items()]
+        numeric = columns and all(column.dtype.kind in "biufc" for column in columns)
+        return np.column_stack(columns) if numeric else item.to_numpy()
     if not isinstance(item, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
         return item
     if not isinstance(item.dtype, pandas.CategoricalDtype):
