@@ -146,11 +146,12 @@ class NumPyroModel(Model):
     @property
     def improper(self) -> tuple[str, ...]:
         # A nuisance's missing constant cancels only if the tested sites cannot change it.
-        varying = self._reading.depending_on(self.spaces[0].fixed, self.spaces[0].improper)
+        varying = self._reading.improper_through(self.spaces[0].fixed)
         return tuple(sorted({*super().improper, *varying}))
 
     def sampling_families(self) -> tuple[BaseModel, ...]:
-        if held := self._reading.depending_on(self.spaces[0].fixed, held_sites(self._reading)):
+        reading, tested = self._reading, self.spaces[0].fixed
+        if held := [name for name in held_sites(reading) if reading.depends_on(name, tested)]:
             raise ValueError(
                 "min_pfa weights datasets by their likelihood, but that includes "
                 f"{', '.join(held)}, which is held fixed and depends on a tested site. Give the "

@@ -53,6 +53,12 @@ def random_walk(start, name="z"):
     return scan(lambda z, _: (sample(name, dist.Normal(z)), None), start, None, length=2)[0]
 
 
+def one_site_each(y):
+    mean = mu()
+    for i, value in enumerate(y):
+        sample(f"y{i}", dist.Normal(mean), obs=value)
+
+
 def intervened(y=None):
     with handlers.do(data={"gain": 2.0}):
         gain = sample("gain", dist.HalfNormal())
@@ -86,6 +92,7 @@ def vector_steps(y):
         (lambda: observe(mu(), None), {}, 0.5),
         (lambda t, y, /: observe(mu() * t, y), {"kwargs": {"t": T}}, 0.5 * T),
         (lambda y: handlers.scope(observe, "arm")(mu(), y), {}, 0.5),
+        (one_site_each, {}, 0.5),
         (intervened, {}, 1.0),
         (lifted, {}, 1.0),
         (subsampled, {"data": Y}, 1.0),
@@ -113,7 +120,8 @@ def vector_steps(y):
         ),
     ],
     ids=[
-        *("another site name", "conditioned", "no data argument", "positional", "scope", "do"),
+        *("another site name", "conditioned", "no data argument", "positional", "scope"),
+        *("a Python loop", "do"),
         *("lift and param", "subsample", "a vector in each step"),
         *("Series", "Categorical", "DataFrame columns", "DataFrame matrix", "pandas methods"),
     ],
@@ -227,11 +235,16 @@ def test_an_error_that_the_data_play_no_part_in_is_the_users_own():
         build(lambda y=None: observe(mu() * {}["gain"], y))
 
 
-def censored(y=None):
+def factor_of_data(y=None):
     mean = mu()
     observe(mean, y)
     if y is not None:
         numpyro.factor("tail", jnp.where(y > 30, mean, 0))
+
+
+def survival(y=None):
+    lifetime = dist.Exponential(jnp.exp(mu() * T))
+    sample("y", dist.RightCensoredDistribution(lifetime, censored=T > 0), obs=y)
 
 
 def carrying_its_input(y):
@@ -254,8 +267,9 @@ def with_a_factor(y=None):
     ("fn", "arguments", "message"),
     [
         (with_a_factor, {}, r"fixed=\['earlier'\]"),
-        (censored, {"fixed": "tail"}, "tail uses the data"),
+        (factor_of_data, {"fixed": "tail"}, "tail uses the data"),
         (lambda y: handlers.scale(observe, 0.5)(mu(), y), {}, "y is scaled"),
+        (survival, {}, "y is censored"),
         (lambda y: sample("y", dist.Normal(mu() * y[:-1]), obs=y[1:]), {"data": Y}, "whole of y"),
         (carrying_its_input, {"data": Y}, "value that numpyro.sample returns"),
         (lambda y: observe(mu(), None if y is None else jnp.log(y)), {}, "function of them"),
@@ -309,11 +323,13 @@ def test_an_unnormalised_prior_leaves_a_bayes_factor_only_if_the_null_cannot_cha
         with handlers.scale(scale=2.0):
             free = sample("free", dist.Normal())
             tied = sample("tied", dist.Normal(0.0, jnp.exp(mean)))
-        observe(free + tied + sample("flat", dist.Normal().mask(False)), y)
+        partly_flat = sample("partly flat", dist.Normal(mean).mask(T > 0))
+        bounded = sample("bounded", dist.Uniform(mean, mean + 1).mask(False))
+        observe(free + tied + partly_flat + bounded, y)
 
     model = build(tempered)
-    assert model.spaces[0].improper == ("free", "tied", "flat")
-    assert model.improper == ("tied",)
+    assert model.spaces[0].improper == ("free", "tied", "partly flat", "bounded")
+    assert model.improper == ("bounded", "tied")
 
 
 @kernel

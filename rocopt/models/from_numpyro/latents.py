@@ -1,8 +1,8 @@
 """Choosing the latent sites, and the entries of them, that are a model's parameters.
 
-Two kinds of thing in a NumPyro function are not. A site that the likelihood does not depend on
-integrates to 1, so it is left out if it could not be a parameter. An entry that is masked out and
-that nothing uses is *padding*: it has no prior and no effect.
+A site that the likelihood does not depend on integrates to 1. It is left out if it could not be a
+parameter, such as a discrete prediction. An entry that is masked out, and that nothing uses, is
+*padding*: it has no prior and no effect, so the samplers leave it alone.
 """
 
 from collections.abc import Collection, Mapping
@@ -30,13 +30,14 @@ class Parameters:
     """The latent sites that are parameters.
 
     Attributes:
-        improper: Those whose priors do not integrate to 1.
+        improper: Those whose priors do not integrate to 1, each with the latent sites that can
+            change its integral.
         influential: Those that the likelihood, or an improper prior, depends on.
         padding: For each site that has any, which entries are padding.
     """
 
     latents: Latents
-    improper: frozenset[str]
+    improper: Mapping[str, frozenset[str]]
     influential: frozenset[str]
     padding: Mapping[str, Annotated[np.ndarray, "*parameter, bool"]]
 
@@ -65,19 +66,21 @@ def choose_parameters(traced: Traced) -> Parameters:
             del latents[name]
         elif hidden.any():
             padding[name] = hidden
-    return Parameters(latents, frozenset(improper), frozenset(influential), padding)
+    integrals = {name: _integral_inputs(outline, name) for name in improper}
+    return Parameters(latents, integrals, frozenset(influential), padding)
 
 
 def require_same_prior(function: Function, first: DataShapes, second: DataShapes) -> None:
-    """Refuse a function whose prior, or list of sites, changes between two shapes of the data."""
+    """Refuse a function whose prior changes between two shapes of the data."""
     if _prior_summary(function, first) != _prior_summary(function, second):
         raise ValueError(
-            f"The sites of fn, or their priors, depend on the shape of the data. {GIVE_DATA}"
+            f"The latent sites of fn, or their priors, depend on the shape of the data. {GIVE_DATA}"
         )
 
 
 def _prior_summary(function: Function, shapes: DataShapes) -> tuple[object, ...]:
     """All that a reading takes from the prior, down to the program that gives its density."""
+    shapes = jax.eval_shape(lambda: stand_in(shapes))  # in the precision that JAX now uses
     outline = trace_outline(function, shapes)
     latents = _kept(outline)
 
@@ -87,7 +90,7 @@ def _prior_summary(function: Function, shapes: DataShapes) -> tuple[object, ...]
     values = {name: outline.sites[name].value for name in latents}
     program = jax.jit(log_probs).lower(values, dict(shapes)).as_text()
     sites = [(outline.sites[name], outline.density_inputs[name]) for name in latents]
-    return list(outline.sites), latents, sites, _influential(outline), program
+    return latents, sites, _influential(outline), program
 
 
 def _unnormalised(outline: Outline) -> set[str]:
@@ -96,13 +99,22 @@ def _unnormalised(outline: Outline) -> set[str]:
     return {name for name in outline.latents if sites[name].scaled or not sites[name].can_be_drawn}
 
 
+def _integral_inputs(outline: Outline, name: str) -> frozenset[str]:
+    """The latent sites that can change the integral of an improper prior."""
+    if name in _unnormalised(outline) or any(outline.mask_inputs[name]):
+        return frozenset(outline.ancestors([name]))
+    # Its unmasked entries integrate to 1, and the others to the size of their support.
+    parents = outline.support_inputs[name].latents - {name}
+    return parents | outline.ancestors(parents)
+
+
 def _influential(outline: Outline) -> set[str]:
     unnormalised = _unnormalised(outline)
     return outline.ancestors([*outline.likelihood_sites, *unnormalised]) | unnormalised
 
 
 def _kept(outline: Outline) -> dict[str, int | None]:
-    """The latent sites, less the idle ones that cannot be parameters and those that follow them."""
+    """The latent sites that are not left out. A site is left out with any that it depends on."""
     idle = set(outline.latents) - _influential(outline)
     unfit = {name for name in idle if not _can_be_parameter(outline, name)}
     left_out = {name for name in idle if unfit & {name, *outline.ancestors([name])}}

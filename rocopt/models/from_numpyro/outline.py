@@ -26,6 +26,11 @@ from rocopt.models.priors import Visit, is_proper
 
 #: The shapes and types of a dataset, by the names in `observed`.
 DataShapes = Mapping[str, DatasetShapes]
+_CENSORED = (
+    dist.LeftCensoredDistribution,
+    dist.RightCensoredDistribution,
+    dist.IntervalCensoredDistribution,
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class SampleSite:
         shape: That of its distribution, which an observed value may only broadcast to.
         steps: For a latent site in a scan, the scan's length.
         masked_whole: Whether its mask is a plain False, as for an improper prior.
+        can_be_drawn: For a latent site, whether its distribution is proper under any mask.
     """
 
     role: Literal["latent", "observed", "substituted"]
@@ -49,6 +55,7 @@ class SampleSite:
     scaled: bool
     discrete: bool
     can_be_drawn: bool
+    censored: bool
 
     @property
     def repeats(self) -> bool:
@@ -74,6 +81,7 @@ class Outline:
         density_inputs: What each site's density, and a latent site's support, are computed from.
         value_inputs: What each observed site's value is computed from.
         mask_inputs: What the mask of each masked latent site is computed from.
+        support_inputs: What the support of each masked latent site is computed from.
     """
 
     shapes: DataShapes
@@ -82,6 +90,7 @@ class Outline:
     density_inputs: Mapping[str, Inputs]
     value_inputs: Mapping[str, Inputs]
     mask_inputs: Mapping[str, Inputs]
+    support_inputs: Mapping[str, Inputs]
 
     @property
     def latents(self) -> Latents:
@@ -140,6 +149,7 @@ def trace_outline(function: Function, shapes: DataShapes) -> Outline:
             {name: (run.log_probs[name], supports.get(name)) for name in sites},
             {name: run.sites[name]["value"] for name in observed},
             {name: masked_out(run, name) for name in masked},
+            {name: supports[name] for name in masked},
         ]
 
     values = {name: sites[name].value for name in latents}
@@ -231,6 +241,7 @@ def _list_sites(
             scaled=is_scaled(site),
             discrete=latent and distribution.support.is_discrete,
             can_be_drawn=name not in improper,
+            censored=isinstance(unwrapped(distribution), _CENSORED),
         )
 
     def record(data: Data) -> None:

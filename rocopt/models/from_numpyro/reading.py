@@ -80,7 +80,7 @@ class Reading:
     source: Source
     traced: Traced
     parameters: Parameters
-    _checked_shapes: set[str] = field(default_factory=set)
+    _other_outlines: dict[str, Outline] = field(default_factory=dict)
 
     @property
     def outline(self) -> Outline:
@@ -89,8 +89,7 @@ class Reading:
     def log_likelihood(self, x: Dataset, eta: Params) -> Array:
         """The sum over every site that is not latent, factors included."""
         data = jax.tree.map(jnp.asarray, self.source.unpack(x), is_leaf=_is_list)
-        self._check_shapes(_shapes(data))
-        latents, scored = self.parameters.latents, self.outline.likelihood_sites
+        latents, scored = self.parameters.latents, self._outline_for(_shapes(data)).likelihood_sites
         run = self.traced.function.run(data, jax.random.key(0), at_values(eta), latents, scored)
         terms = [jnp.sum(log_prob) for log_prob in run.log_probs.values()]
         return sum(terms[1:], terms[0])
@@ -111,11 +110,16 @@ class Reading:
         parents = {p for name in untested for p in self.outline.density_inputs[name].latents}
         return tuple(name for name in self.parameters.latents if name in tested and name in parents)
 
-    def depending_on(self, tested: Collection[str], names: Collection[str]) -> list[str]:
-        """Those of the sites named whose densities depend on a tested site, however indirectly."""
-        return [name for name in names if self.outline.ancestors([name]).intersection(tested)]
+    def improper_through(self, tested: Collection[str]) -> list[str]:
+        """The improper sites whose integrals a tested site can change."""
+        return [name for name, inputs in self.parameters.improper.items() if inputs & set(tested)]
 
-    def _check_shapes(self, shapes: DataShapes) -> None:
+    def depends_on(self, name: str, tested: Collection[str]) -> bool:
+        """Whether a site's density depends on a tested site, however indirectly."""
+        return not self.outline.ancestors([name]).isdisjoint(tested)
+
+    def _outline_for(self, shapes: DataShapes) -> Outline:
+        """The outline for data of these shapes, which are refused if they are not this model's."""
         if self.traced.shapes_known:
             found, wanted = (self._shown(tree) for tree in (shapes, self.outline.shapes))
             if found != wanted:
@@ -125,10 +129,14 @@ class Reading:
                     "site in a numpyro.plate of the data's size, or build the model with these "
                     "data as data=, or reshape them."
                 )
-        elif repr(shapes) not in self._checked_shapes:
-            _refuse_repeated_data(trace_outline(self.traced.function, shapes))
+            return self.outline
+        if repr(shapes) not in self._other_outlines:
+            outline = trace_outline(self.traced.function, shapes)
+            _refuse_repeated_data(outline)
+            _refuse_random_density(outline)
             require_same_prior(self.traced.function, self.outline.shapes, shapes)
-            self._checked_shapes.add(repr(shapes))
+            self._other_outlines[repr(shapes)] = outline
+        return self._other_outlines[repr(shapes)]
 
     def _shown(self, shapes: DataShapes) -> Dataset:
         return jax.tree.map(lambda x: x.shape, self.source.pack(shapes))

@@ -123,13 +123,19 @@ def _unmodelled_data(reading: Reading) -> str | None:
         return (
             f"The density of {', '.join(users)} uses the data, so drawing {', '.join(sites)} "
             "would not follow the likelihood, and fixed= cannot hold it constant. Make the term "
-            "part of the data's distribution, such as a truncated or censored one, or if it is a "
+            "part of the data's distribution, such as a truncated one, or if it is a "
             f"site with data of its own, add it to observed=. {_OTHER_TRUTH}"
         )
     if scaled := [name for name in sites if outline.sites[name].scaled]:
         return (
             f"The density of {', '.join(scaled)} is scaled, so drawing from it would not follow "
             f"the likelihood. Remove the scale. {_OTHER_TRUTH}"
+        )
+    if censored := [name for name in sites if outline.sites[name].censored]:
+        return (
+            f"The distribution of {', '.join(censored)} is censored, but NumPyro draws from it "
+            "without censoring. Write a rocopt.Model whose simulator censors the data, and "
+            "returns them with their censoring flags."
         )
     return None
 
