@@ -133,8 +133,8 @@ def _rank_truth(
 ) -> _Ranked:
     """The truth's weighted rank among some points, of which it is the first wherever it is `true`.
 
-    The others are independent draws from the fit. With `nearby`, they and the truth are instead each one
-    symmetric step from a common centre, which leaves the posterior's density as their weight.
+    The others are independent draws from the fit. With `nearby`, they and the truth are instead
+    each one symmetric step from a common centre, so that their weight is the posterior's density.
     """
     target, space = Target(model, summaries, h, jnp.float64), model.spaces[h]
     truth = jax.vmap(lambda p: space.unconstrain(space.prior.unpack(p)), -1, -1)(params)

@@ -22,7 +22,7 @@ def by_row(function: Callable[..., AnyArray], *arrays: AnyArray, xp: Namespace) 
 def log_mixture(
     logs: Annotated[AnyArray, "parts columns"], weights: np.ndarray, xp: Namespace = np
 ) -> Annotated[AnyArray, "columns"]:
-    """log Σ weights[i] · exp(logs[i]), without the parts of weight 0. SciPy's is ten times slower."""
+    """log Σ weights[i] · exp(logs[i]), without the parts of weight 0. SciPy's is far slower."""
     if not weights.all():
         logs, weights = logs[weights > 0], weights[weights > 0]
     if len(logs) == 1:

@@ -178,7 +178,7 @@ def _stages(
 def _with_more_chains(
     lanes: ReplicatedDatasets, stages: Stages, each: Posterior, found: Posterior, wanted_ess: float
 ) -> tuple[Posterior, int]:
-    """One dataset's posterior with chains added up to an effective size; and all its chains' count."""
+    """One dataset's posterior with chains added to reach an ESS, and the number of chains."""
     assert each.chain is not None
     values_per_draw = lanes.model.spaces[1].size + 1
     most = min(_MOST_VALUES // values_per_draw, MAX_DRAWS) // stages.draws

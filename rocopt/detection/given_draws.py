@@ -11,14 +11,18 @@ from jax import Array
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.lanes import lanes_last
 from rocopt.inference.chains.diagnostics import effective_size, split_rhat
-from rocopt.inference.chains.lr_chain import LrChain
+from rocopt.inference.chains.lr_chain import LrChain, null_log_likelihood
 from rocopt.inference.options import MIN_DRAWS
 from rocopt.models import BaseModel
+from rocopt.models.axes import Datasets, LaneParams, Params, RowParams, Summaries
 from rocopt.models.likelihoods import summarise
-from rocopt.models.priors import UNNAMED, is_circular
+from rocopt.models.priors import UNNAMED
+
+#: An array of draws, a dict of them by name, or an ArviZ object with a posterior group.
+GivenDraws = Any
 
 
-def given_chains(model: BaseModel, xs: Any, posterior: Any) -> LrChain:
+def given_chains(model: BaseModel, xs: Datasets, posterior: GivenDraws) -> LrChain:
     """One chain for each of the user's, for the single dataset in `xs`."""
     if model.has_own_null_parameters:
         raise ValueError("posterior= holds draws under H1 only, but H0 has parameters of its own.")
@@ -34,7 +38,7 @@ def given_chains(model: BaseModel, xs: Any, posterior: Any) -> LrChain:
     return LrChain(log_lr, params, ess, rhat)
 
 
-def _as_chains(model: BaseModel, posterior: Any) -> Any:
+def _as_chains(model: BaseModel, posterior: GivenDraws) -> RowParams:
     """The draws as arrays of shape (chains, draws, ...), with the structure of the prior."""
     space = model.spaces[1]
     posterior = getattr(posterior, "posterior", posterior)  # ArviZ's layout
@@ -57,24 +61,17 @@ def _as_chains(model: BaseModel, posterior: Any) -> Any:
 
 
 @kernel
-def _log_lr(model: BaseModel, summaries: Any, params: Any) -> tuple[Array, ...]:
-    null, prior = model.spaces[0], model.spaces[1].prior
+def _log_lr(model: BaseModel, summaries: Summaries, params: RowParams) -> tuple[Array, ...]:
+    """For each chain: log LR at its draws, which draws are possible, its ESS and its R-hat."""
+    null, alternative = model.spaces
 
-    def supported(params: Any) -> Array:
-        values, inside = prior.unpack(params), []
+    def supported(params: Params) -> Array:
+        return alternative.log_prior(params) > -jnp.inf
 
-        def visit(name: str, site: Any) -> Array:
-            inside.append(is_circular(site) | jnp.all(site.support(values[name])))
-            return values[name]
-
-        prior.walk(visit)
-        return jnp.array(inside).all()
-
-    def one(params1: Any) -> tuple[Array, Array]:
+    def one(params1: LaneParams) -> tuple[Array, Array]:
         value1 = model.log_densities(1, summaries, params1)
-        params0 = model.null_params(params1, null.point(len(value1)))
-        value0 = model.log_densities(0, summaries, params0)
+        value0 = null_log_likelihood(model, summaries, params1, null.point(len(value1)))
         return value0 - value1, jax.vmap(supported, -1)(params1) & jnp.isfinite(value1)
 
     log_lr, valid = jax.lax.map(one, lanes_last(params))
-    return log_lr.T, valid, effective_size(log_lr), split_rhat(log_lr)
+    return log_lr.T, valid, effective_size(log_lr), split_rhat(log_lr[None])

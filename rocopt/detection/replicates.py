@@ -26,7 +26,7 @@ _WORST_RHAT = 1.05
 
 @dataclass(frozen=True, eq=False)
 class ReplicatedDatasets:
-    """A user's `count` datasets `xs`, each in `copies` neighbouring lanes, `width` lanes at a time."""
+    """The `count` datasets `xs`, each in `copies` neighbouring lanes, `width` lanes at a time."""
 
     model: BaseModel
     xs: Datasets
@@ -57,7 +57,7 @@ class ReplicatedDatasets:
         return jax.tree.map(lambda x: x.reshape(self.count, -1, *x.shape[2:]), tree)
 
     def pool(self, lanes: Posterior) -> Posterior:
-        """A posterior for every dataset. A stage fails if it did so in any of the dataset's lanes."""
+        """A posterior for every dataset. A stage fails if it did so in any of its lanes."""
         grouped = _grouped(lanes, self.count)
         pooled = Posterior(
             statuses={stage: status.max(1) for stage, status in grouped.statuses.items()},
@@ -108,7 +108,7 @@ def _highest(grouped: Maxima | None) -> Maxima | None:
 
 
 def _rhat_between(model: BaseModel, grouped: LrChain) -> Annotated[np.ndarray, "datasets"]:
-    """The largest R-hat over log LR and the parameters, of (datasets, chains, draws, ...) arrays."""
+    """The largest R-hat over log LR and the parameters, from (datasets, chains, draws, ...)."""
     space = model.spaces[1]
     params = space.prior.unpack(grouped.params)
     series = [(grouped.log_lr01, False)] + [(params[s.name], s.circular) for s in space.sites]
@@ -117,4 +117,4 @@ def _rhat_between(model: BaseModel, grouped: LrChain) -> Annotated[np.ndarray, "
         entries = np.moveaxis(draws.reshape(*draws.shape[:3], -1), 0, -1)
         with np.errstate(all="ignore"):  # a constant has no R-hat
             rhats.append(largest_rhat(entries, np.full(entries.shape[2], circular), np))
-    return np.fmax.reduce(rhats)
+    return np.max(rhats, 0)

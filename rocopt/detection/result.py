@@ -50,7 +50,7 @@ class Detection:
     _single: bool
 
     def _out(self, tree: RowsFirst, stages: Iterable[str] = ()) -> PyTree:
-        """Results without the dataset axis for one, and with NaN where the `stages` failed of many."""
+        """Results for the user: NaN where the `stages` failed, and no dataset axis for just one."""
         failed = self._analysed.posterior.status(stages) != Status.OK
 
         def convert(array: np.ndarray) -> Result:

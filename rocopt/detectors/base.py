@@ -38,11 +38,6 @@ class Rule(NamedTuple):
     threshold: float | None
 
 
-def _extra() -> Any:
-    """A field that is not one of a detector's parameters."""
-    return field(default=None, init=False, compare=False, repr=False)
-
-
 @dataclass(frozen=True, repr=False)
 class Detector:
     """The base of all detectors. Parameters left open are the ones that a study optimises.
@@ -62,11 +57,11 @@ class Detector:
     axis: ClassVar[str | None] = None
 
     #: For a tuned detector, what the study learnt.
-    calibration: Calibration | None = _extra()
+    calibration: Calibration | None = field(default=None, init=False, compare=False, repr=False)
     #: The very score and threshold that were tuned, which its parameters give only to rounding.
-    tuned_rule: Rule | None = _extra()
+    tuned_rule: Rule | None = field(default=None, init=False, compare=False, repr=False)
     #: What any code of the user's in it computed when a study took it in.
-    code: Identity | None = _extra()
+    code: Identity | None = field(default=None, init=False, compare=False, repr=False)
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
         if abstract:

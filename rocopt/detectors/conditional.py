@@ -21,7 +21,7 @@ from rocopt.inference import Posterior
 from rocopt.models import BaseModel
 from rocopt.models.axes import ParamsLike, RowParams, Summaries
 from rocopt.models.likelihoods import summarise
-from rocopt.models.space import Space, like
+from rocopt.models.space import Space, checked_params
 
 MAX_GRID = 512
 ARGUMENTS = "null_signal", "signal"
@@ -57,7 +57,7 @@ def stacked(space: Space, points: list[ParamsLike] | None, argument: str) -> Row
                 f"The prior of {', '.join(space.improper)} is improper: give {argument}."
             )
         return None
-    given = [{}] if points is None else [like(space, point, argument) for point in points]
+    given = [{}] if points is None else [checked_params(space, point, argument) for point in points]
     rows = [space.fixed | values for values in given]
     if missing := [name for name in space.names if any(name not in row for row in rows)]:
         raise ValueError(f"{argument} must give every unknown parameter, and lacks {missing}.")

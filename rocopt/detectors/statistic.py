@@ -18,7 +18,7 @@ from rocopt.detectors.base import Detector, ScoreDetector, Scores
 from rocopt.detectors.needs import Needs
 from rocopt.models import BaseModel
 from rocopt.models.axes import Dataset, Datasets
-from rocopt.models.base import own, scalar
+from rocopt.models.base import fresh_callable, scalar
 from rocopt.models.identity import Identity, Part
 
 UNNAMED = "statistic"
@@ -85,7 +85,7 @@ class Statistic(ScoreDetector):
         else:
             default = getattr(fn, "__name__", UNNAMED).replace("<lambda>", UNNAMED)
             label = label_text(default if name is None else name)
-            self._set(label=label, fn=own(fn, "fn", "of one dataset"))
+            self._set(label=label, fn=fresh_callable(fn, "fn", "of one dataset"))
         self._set(above=None if threshold is None else real_number("threshold", threshold))
 
     @staticmethod
@@ -121,7 +121,7 @@ class Statistic(ScoreDetector):
         return self.fn
 
     def with_function(self, fn: object) -> Self:
-        function = own(fn, "fn", "of one dataset")
+        function = fresh_callable(fn, "fn", "of one dataset")
         return self.with_scorer(lambda detector: detector._with(fn=function))
 
     @property

@@ -32,7 +32,7 @@ _FEWEST_GPU_LANES, TINY_STUDY = 4096, 32
 
 @dataclass(frozen=True)
 class _Footprint:
-    """The parameters of the larger hypothesis, and the bytes of a lane's summary and of all of it."""
+    """The larger hypothesis's size, the bytes of a lane's summary, and the lane's total bytes."""
 
     size: int
     summary_bytes: int

@@ -86,8 +86,18 @@ class BaseModel(Node):
         """Whether it has a simulator for both hypotheses."""
         return True
 
-    def refresh(self) -> None:
-        """Read the prior again if it is a user's code, whose variables may have changed."""
+    def refreshed(self) -> "BaseModel":
+        """The model read again, if its prior comes from a user's code and that has changed."""
+        return self
+
+    @property
+    def tested_hyperparameters(self) -> tuple[str, ...]:
+        """The null's parameters on which the prior of an untested parameter depends.
+
+        They reach the data through that parameter, so a ratio of likelihoods at one value of it
+        misses their effect. An untested parameter that does not affect the data is not counted.
+        """
+        return ()
 
     @property
     def workspace(self) -> int:
@@ -110,7 +120,7 @@ def label_of(model: BaseModel) -> str:
     return re.sub(" at 0x[0-9a-fA-F]+", "", repr(model))
 
 
-def own(function: Any, argument: str, signature: str) -> Callable[..., Any]:
+def fresh_callable(function: Any, argument: str, signature: str) -> Callable[..., Any]:
     """A user's function, as a new object: a rebuilt model then reads its globals afresh."""
     if not callable(function):
         raise TypeError(f"{argument} must be a function {signature}, got {function!r}.")

@@ -6,7 +6,7 @@ from typing import Any
 from jax import Array
 
 from rocopt.compute.nodes import Node
-from rocopt.models.base import BaseModel, own, scalar
+from rocopt.models.base import BaseModel, fresh_callable, scalar
 from rocopt.models.priors import IndependentPrior
 from rocopt.models.space import Space
 
@@ -30,8 +30,10 @@ class Hypothesis(Node):
         prior: Any = None,
         simulate: Callable[[Array, Any], Any] | None = None,
     ) -> None:
-        self.log_likelihood = own(log_likelihood, "log_likelihood", "(x, theta)")
-        self.simulate = None if simulate is None else own(simulate, "simulate", "(key, theta)")
+        self.log_likelihood = fresh_callable(log_likelihood, "log_likelihood", "(x, theta)")
+        self.simulate = (
+            None if simulate is None else fresh_callable(simulate, "simulate", "(key, theta)")
+        )
         self.space = Space(IndependentPrior(prior))
 
 

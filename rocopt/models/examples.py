@@ -102,7 +102,7 @@ class Examples:
 
 
 def in_batches(work: Callable[[Indices], RowsFirst], count: int, width: int) -> RowsFirst:
-    """The first `count` rows of `work(indices)`, called on `width` consecutive indices at a time."""
+    """The first `count` rows of `work(indices)`, called on `width` indices at a time."""
     batches = [work(np.arange(first, first + width)) for first in range(0, count, width)]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
 

@@ -5,7 +5,7 @@ misses nothing, however far out in a tail, but can be compared only within one v
 software. *Probes* are values at fixed examples. They agree to rounding on any device and version,
 but can miss a change that is small or lies far out.
 
-The same identity tells detectors apart, lets a study resume, and ties a tuned detector to its model.
+The same identity tells detectors apart, lets a study resume, and ties a detector to its model.
 """
 
 from collections.abc import Callable, Mapping

@@ -70,7 +70,7 @@ def pinned(model: BaseModel, x: DatasetShapes = None) -> BaseModel:
     """
     if not model.runs_user_code:
         return copy.copy(model)
-    model.refresh()
+    model = model.refreshed()
     params = [parameter_shapes(space) for space in model.spaces]
     programs = {}
     if x is None:
@@ -86,7 +86,7 @@ def pinned(model: BaseModel, x: DatasetShapes = None) -> BaseModel:
 def require_unchanged(model: BaseModel, x: DatasetShapes, since: str, remedy: str) -> None:
     """Refuse to go on with a `pinned` model whose code no longer computes what it did."""
     before = dict(model.revision)
-    now = dict(pinned(copy.copy(model), None if SIMULATOR in before else x).revision)
+    now = dict(pinned(model, None if SIMULATOR in before else x).revision)
     if changed := [name for name in before if before[name] != now[name]]:
         raise ValueError(
             f"The model has changed since {since}: a variable that {changed[0]} reads has another "

@@ -24,7 +24,7 @@ from rocopt.models.axes import (
 )
 from rocopt.models.base import BaseModel
 from rocopt.models.priors import IndependentPrior, is_proper
-from rocopt.models.space import Space, like
+from rocopt.models.space import Space, checked_params
 
 
 class TrueParameters(Node):
@@ -33,12 +33,12 @@ class TrueParameters(Node):
     def __init__(self, space: Space, given: SignalLike, argument: str) -> None:
         prior, shapes = space.prior, space.shapes
         if given is not None and prior.named != isinstance(given, Mapping):
-            like(space, given, argument)
+            checked_params(space, given, argument)
         parts = {} if given is None else prior.unpack(given)
         random = {k: v for k, v in parts.items() if isinstance(v, dist.Distribution)}
         if parts:  # a distribution's name and shape are checked as those of its values
             values = {k: np.zeros(v.shape()) if k in random else v for k, v in parts.items()}
-            parts = like(space, prior.pack(values), argument)
+            parts = checked_params(space, prior.pack(values), argument)
         self.values = {k: v for k, v in parts.items() if k not in random}
         self.random = IndependentPrior(
             {k: v if v.shape() else v.expand(shapes[k]) for k, v in random.items()}, argument

@@ -76,8 +76,8 @@ class Pool:
 def _descend(h0: Array, h1: Array, pfa: Array, evenness: Array, logits: Logits) -> list[Array]:
     """Minimise Σ (λ·p1 − μ·p0)⁺ + pfa · Σ μ over densities λ and multipliers μ ≥ 0.
 
-    That is the dual of the maximin test (Lehmann and Romano, 2005, chapter 8). It is convex, and at any λ and μ it bounds the worst-case
-    PD of every test from above.
+    That is the dual of the maximin test (Lehmann and Romano, 2005, chapter 8). It is convex, and at
+    any λ and μ it bounds the worst-case PD of every test from above.
     """
     adam = optax.adam(optax.cosine_decay_schedule(0.25, _STEPS), b1=0.7, b2=0.9, eps=1e-12)
 

@@ -123,7 +123,7 @@ def _curves(
 
 
 def _decisions(study: Study, detector: Detector, losses: BothLosses, pi0: float) -> _Decisions:
-    """Whatever `detector` leaves open is cross-fitted: each fold tunes it for the other to score."""
+    """Whatever `detector` leaves open is cross-fitted: each fold tunes it for the other."""
     scores = [s.astype(float).reshape(len(s), -1) for s in study.scores(check_detector(detector))]
     failed, weights = [np.isnan(s[:, 0]) for s in scores], study.h0.get("weight")
     if detector.threshold is not None:
@@ -147,7 +147,7 @@ def _decisions(study: Study, detector: Detector, losses: BothLosses, pi0: float)
 def _mean(
     incurred: Sequence[PerRow], losses: BothLosses, failed: Sequence[Mask], pi0: float, level: float
 ) -> tuple[float, float, float, float]:
-    """The mean of the `incurred` costs, its standard error, and its interval's reach down and up."""
+    """The mean of the `incurred` costs, its standard error, and its interval's half-widths."""
     value = variance = 0.0
     if_failures_detect = []
     for share, cost, loss, lost in zip((pi0, 1 - pi0), incurred, losses, failed, strict=True):

@@ -116,8 +116,11 @@ def _limits(edges: np.ndarray) -> np.ndarray:
 def _shading(
     study: Study, detector: Detector, edges: np.ndarray, limits: np.ndarray, shown: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Thresholds and their PD, with a row per member. The rows are shifted to follow the contours, since
-    on a square grid the shades between two unlike members would cut across them."""
+    """Thresholds and their PD, with a row per member.
+
+    The rows are shifted to follow the contours. On a square grid, the shades between two unlike
+    members would cut across them.
+    """
     found = study.surface(detector, np.linspace(limits[0], limits[1], 400))
     shifts = np.nan_to_num(edges[len(edges) // 2, shown], nan=limits.mean())
     x = shifts[:, None] + np.linspace(limits[0] - shifts.max(), limits[1] - shifts.min(), 300)

@@ -39,7 +39,7 @@ def counts(result: Study | Sweep) -> tuple[int, int]:
 
 
 def curves(study: Study, *, level: float = 0.95) -> list[Record]:
-    """Every detector's ROC with its band, as one record per point, or one that says why it has none."""
+    """Every detector's ROC and band: a record per point, or one that says why it has none."""
     records: list[Record] = []
     for scorer in study.scorers:
         try:

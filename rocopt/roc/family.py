@@ -107,7 +107,7 @@ class Family:
         return Surface(read_only(grid), read_only(pfa), read_only(pd))
 
     def thresholds_at(self, pfas: ArrayLike) -> np.ndarray:
-        """Each column's threshold on all the H0 datasets, as (PFAs, columns), or NaN if it has none."""
+        """Each column's threshold on all the H0 datasets, or NaN, as (PFAs, columns)."""
         pfas, columns = np.ravel(pfas), []
         for column in range(self.folds.columns):
             sample = Ranked(*self.folds.column(column), self.folds.weights)

@@ -40,6 +40,6 @@ def require_support(h0_scores: np.ndarray, weights: np.ndarray | None, threshold
     if not supported_thresholds(h0_scores, weights, np.array(threshold)):
         raise TooFewDatasets(
             f"The weighted H0 sample cannot support the PFA at a threshold of {threshold:.6g}: too "
-            "few of its datasets lie near that, or a few of them carry most of the weight. Simulate "
-            "more, or give family= a model that makes this detector's false alarms common."
+            "few of its datasets lie near that, or a few of them carry most of the weight. "
+            "Simulate more, or give family= a model that makes this detector's false alarms common."
         )

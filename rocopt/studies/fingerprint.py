@@ -29,7 +29,7 @@ from rocopt.studies.probes import Probes
 
 
 def fingerprint(design: Design) -> dict[str, Any]:
-    """Plain values for `matching.fingerprint_differences`. The seed and the options play no part."""
+    """Plain values for `matching.fingerprint_differences`. The seed and options play no part."""
     return {
         "environment": environment(),
         "probes": {name: values.tolist() for name, values in _probes(design).items()},

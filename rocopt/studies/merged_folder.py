@@ -1,4 +1,4 @@
-"""A merged study as a folder. Its rows lie end to end, and each keeps its seed's number and index."""
+"""A merged study as a folder. Its rows lie end to end, and each keeps its seed and its index."""
 
 from dataclasses import replace
 

@@ -93,7 +93,7 @@ class NothingToOpen(ValueError):
 
 
 def saved_detector(content: dict[str, Any], examples: Examples | None = None) -> Detector:
-    """From `Detector.as_json`. A kind that is not known here keeps its scores, as a statistic of the same name."""
+    """From `Detector.as_json`. A kind unknown here keeps its scores, as a named statistic."""
     settings: Settings = content["detector"]
     if settings["kind"] in Detector.kinds:
         return Detector.from_json(content, examples)

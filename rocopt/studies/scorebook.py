@@ -81,7 +81,7 @@ class Scorebook:
         held = self._passes[0].scorers
         namesake = " Its own of that name has another function, or one that cannot be checked."
         return (
-            f"The scores of {scorer!r} were not stored, and this study has no model to compute them "
-            f"with.{namesake if scorer in held else ''} It has {', '.join(map(repr, held))}: take "
-            "those from study.detectors. For others, use rocopt.load(folder, model=model)."
+            f"The scores of {scorer!r} were not stored, and this study has no model to compute "
+            f"them with.{namesake if scorer in held else ''} It has {', '.join(map(repr, held))}: "
+            "take those from study.detectors. For others, use rocopt.load(folder, model=model)."
         )

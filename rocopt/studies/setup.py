@@ -130,8 +130,8 @@ def _checked_list(detectors: object) -> Sequence[Detector]:
         raise TypeError(f"detectors must be a list such as [rocopt.PLR()], got {detectors!r}.")
     if len(listed) > MAX_DETECTORS:
         raise ValueError(
-            f"There are {len(listed):,} detectors; the limit is {MAX_DETECTORS}. Leave a threshold, "
-            "p0 or b open for the study to tune, or run several studies with one seed."
+            f"There are {len(listed):,} detectors; the limit is {MAX_DETECTORS}. Leave a "
+            "threshold, p0 or b open for the study to tune, or run several studies with one seed."
         )
     return list(map(check_detector, listed))
 

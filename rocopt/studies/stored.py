@@ -75,8 +75,8 @@ class Stored:
         for i, stored in enumerate(self.scorers):
             if stored.code is None and stored == scorer and not scorer.is_anonymous:
                 warnings.warn(
-                    f"This study is from a release that did not record what {scorer!r} computes, so "
-                    "its scores are found by name alone. To compute them afresh, use "
+                    f"This study is from a release that did not record what {scorer!r} computes, "
+                    "so its scores are found by name alone. To compute them afresh, use "
                     "rocopt.load(folder, model=model).",
                     stacklevel=5,
                 )

@@ -158,7 +158,7 @@ class Study:
         return self.family(detector).roc(pfas, level=level)
 
     def surface(self, detector: Detector, thresholds: ArrayLike | None = None) -> DetectorSurface:
-        """PFA and PD over (ζ0, p0) for `PLR()`, or over (b, ζ) for `FBF()`, at some `thresholds`."""
+        """PFA and PD over (ζ0, p0) for `PLR()`, or (b, ζ) for `FBF()`, at some `thresholds`."""
         rates, members = self.family(detector).surface(thresholds), self.members(detector)
         parameter = [member.axis and getattr(member, member.axis) for member in members]
         log_zeta = np.outer([member.log_zeta_per_score for member in members], rates.thresholds)

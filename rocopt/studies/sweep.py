@@ -110,7 +110,7 @@ def _task_names(point: int, shared: bool) -> tuple[str, str]:
 
 
 def _manifest(designs: list[Design], shared: bool) -> dict[str, Any]:
-    """Each point's settings, and one fingerprint for all. Points that share a model share "about"."""
+    """Each point's settings, and one fingerprint for all. Points with one model share "about"."""
     manifest: dict[str, Any] = {"kind": "sweep", "about": []}
     whole: dict[str, Any] = {"probes": {}, "programs": {}}
     for i, design in enumerate(designs):

@@ -17,7 +17,7 @@ from rocopt.studies.study import Study, pd_text
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SweepCurve(Tabular):
-    """One detector's PD at each of a sweep's `values`, with a pointwise band from `low` to `high`."""
+    """One detector's PD at a sweep's `values`, with a pointwise band from `low` to `high`."""
 
     values: np.ndarray
     pd: np.ndarray

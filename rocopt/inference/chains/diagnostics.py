@@ -66,8 +66,12 @@ def largest_rhat(
     circular: Annotated[np.ndarray, "size"],
     xp: Namespace = jnp,
 ) -> Annotated[AnyArray, "lanes"]:
-    """The largest split R-hat over the parameters. An angle counts as its sine and its cosine."""
+    """The largest split R-hat over the parameters. An angle counts as its sine and its cosine.
+
+    An entry that never varies, such as the corner of a correlation factor, counts as mixed.
+    """
     if circular.any():
         angles = chains[:, :, circular]
         chains = xp.concatenate([chains[:, :, ~circular], xp.sin(angles), xp.cos(angles)], 2)
-    return split_rhat(chains, xp).max(0)
+    rhat = split_rhat(chains, xp)
+    return xp.where(xp.isnan(rhat), 1, rhat).max(0)

@@ -64,7 +64,7 @@ class Tree(NamedTuple):
 
 
 class Checkpoints(NamedTuple):
-    """The first leaf of each open subtree of 2, 4, 8... leaves, against which U-turns are tested."""
+    """The first leaf of each open subtree of 2, 4, 8... leaves, for the U-turn tests."""
 
     momentum: Annotated[Array, "size depths lanes"]
     momentum_sum: Annotated[Array, "size depths lanes"]
@@ -106,8 +106,8 @@ def subtree_u_turns(
 ) -> tuple[Checkpoints, PerLane]:
     """The checkpoints after `leaf` of a doubling, and whether a subtree that it closes has turned.
 
-    A leaf opens a subtree of 2^k leaves if its last k bits are 0, and closes one if they are 1. This
-    is the iterative tree of Phan et al. (arXiv:1912.11554).
+    A leaf opens a subtree of 2^k leaves if its last k bits are 0, and closes one if they are 1.
+    This is the iterative tree of Phan et al. (arXiv:1912.11554).
     """
     last_bits = (2 ** np.arange(1, MAX_DEPTH, dtype=np.int32) - 1)[:, None]
     opens, closes = leaf & last_bits == 0, leaf & last_bits == last_bits

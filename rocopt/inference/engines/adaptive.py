@@ -1,4 +1,4 @@
-"""The general engine: one pseudo-target is fitted to each posterior, and every stage builds on it."""
+"""The general engine: a pseudo-target is fitted to each posterior, and every stage uses it."""
 
 import math
 

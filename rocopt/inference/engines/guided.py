@@ -167,7 +167,7 @@ def _integrate(
 
 
 class _Reservoir(NamedTuple):
-    """For each step of a chain: one of its fresh points, drawn by weight, and their total weight."""
+    """For each step of a chain, one of its fresh points, drawn by weight, and their total."""
 
     record: Array
     log_weight: Array

@@ -33,7 +33,7 @@ def multistart(
     width: int,
     length: Scalar = 1,
 ) -> tuple[Vectors, Peak]:
-    """The start and the end of each lane's best climb. A point is the u of each of `spaces` in turn.
+    """The start and the end of each lane's best climb. A point joins the u of each of `spaces`.
 
     Short climbs come first, each from the best of its `candidates`. The best of them is then
     polished by long ones: in all directions, along each axis alone, and in all directions again. An
