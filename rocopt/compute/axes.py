@@ -23,7 +23,7 @@ Records = Annotated[Array, "draws size+1 lanes"]
 #: One Threefry key in each lane.
 Keys = Annotated[Array, "2 lanes"]
 #: A number that is traced, so that changing it compiles nothing.
-Scalar = Array | np.generic | float
+Scalar = Array | float
 
 # On the host.
 PerRow = Annotated[np.ndarray, "rows"]

@@ -1,6 +1,7 @@
 """What rocopt asks of XLA's compiler. The names here are XLA's own, and may change with it."""
 
 import re
+from typing import Any
 
 import jax
 
@@ -15,12 +16,12 @@ def calls_batched_lapack(program: str) -> bool:
     return _BATCHED_LAPACK.search(program) is not None
 
 
-def compiler_options(platform: str, program: str) -> dict[str, bool | int | str]:
+def compiler_options(platform: str, program: str) -> dict[str, Any]:
     """XLA's settings for a kernel, given as StableHLO text."""
     if platform != "cpu":
         return {}
     skipped_passes = ["cpu-parallel-task-assigner"]  # each core has a batch of its own
-    options: dict[str, bool | int | str] = {
+    options: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
         # These two take a third off the time to compile, and cost nothing at run time.
         "xla_llvm_disable_expensive_passes": True,

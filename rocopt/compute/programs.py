@@ -183,7 +183,9 @@ def _results(equation: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
     if name == "scan":
         results = _graph(bodies[0], [_operation("step", [value], stack) for value in inputs])
         pairs = zip(results, bodies[0].out_avals, equation.outvars, strict=True)
-        carry = [result for result, inside, outside in pairs if inside.shape == outside.aval.shape]
+        carry = [
+            result for result, inner, outer in pairs if np.shape(inner) == np.shape(outer.aval)
+        ]
         label = f"scan {equation.params['length']} {equation.params['reverse']}"
         return [_operation(label, [result, *carry], stack) for result in results]
     for body in list(bodies):

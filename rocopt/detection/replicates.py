@@ -81,8 +81,9 @@ def with_chains(model: BaseModel, posterior: Posterior, chains: LrChain) -> Post
     grouped = _grouped(chains, count)
     per_dataset = grouped.ess.shape[1]
     rhat = grouped.rhat[:, 0] if per_dataset == 1 else _rhat_between(model, grouped)
-    draws = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[3:]), grouped[:2])
-    chain = LrChain(*draws, grouped.ess.sum(1), rhat)
+    draws = grouped.log_lr01, grouped.params
+    log_lr01, params = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[3:]), draws)
+    chain = LrChain(log_lr01, params, grouped.ess.sum(1), rhat)
     noise = 5 * per_dataset / np.maximum(chain.ess, 1)
     disagree = failing((per_dataset > 1) & (rhat > _WORST_RHAT + noise), Status.POOR_MIXING)
     status = first_failure(posterior.status([CHAIN]), disagree)

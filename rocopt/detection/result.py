@@ -202,8 +202,9 @@ class Detection:
                 raise ValueError(
                     f"{self.detector!r} was tuned on {tuning.draws:,} draws: raise draws to that."
                 )
-            draws = jax.tree.map(lambda x: x[:, : tuning.draws], self._chain[:2])
-            chain = LrChain(*draws, *self._chain[2:])
+            draws = self._chain.log_lr01, self._chain.params
+            log_lr01, params = jax.tree.map(lambda x: x[:, : tuning.draws], draws)
+            chain = self._chain._replace(log_lr01=log_lr01, params=params)
             analysed = replace(analysed, posterior=analysed.posterior._replace(chain=chain))
         scores, status = scored(scorer, needs, analysed)
         return scores[:, 0].astype(float), status

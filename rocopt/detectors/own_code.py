@@ -28,7 +28,7 @@ def score_part(
 ) -> Part:
     """`score` on a made-up posterior, which is the same whether or not the `model` is at hand."""
 
-    def on_batch(xs: Datasets, params0: RowParams, params1: RowParams, xp: Namespace) -> AnyArray:
+    def on_batch(xp: Namespace, xs: Datasets, params0: RowParams, params1: RowParams) -> AnyArray:
         stages = stages_for(None, [needs(model)], _ANY_OPTIONS)  # type: ignore[arg-type]
         count = len(jax.tree.leaves(xs)[0])
         posterior = made_up_posterior(stages, (params0, params1), count, False, xp)
@@ -43,7 +43,7 @@ def score_part(
     def traced(x: Dataset, params0: Params, params1: Params, key: Array) -> Array:
         # An unusual count of rows shows up a score that has mistaken its axes.
         rows = jax.tree.map(lambda a: jnp.stack([a] * 3), (x, params0, params1))
-        return on_batch(*rows, xp=jnp)
+        return on_batch(jnp, *rows)
 
     def evaluated(xs: Datasets, params0: RowParams, params1: RowParams) -> np.ndarray:
         """Row by row, so that a row's made-up values do not depend on the batch's width."""
@@ -51,7 +51,7 @@ def score_part(
         rows = (
             jax.tree.map(lambda a, i=i: a[i, None], inputs) for i in range(min(count, EXAMPLES))
         )
-        scores = np.concatenate([on_batch(*row, xp=np) for row in rows])
+        scores = np.concatenate([on_batch(np, *row) for row in rows])
         return np.resize(scores, (count, *scores.shape[1:]))
 
     return Part(traced, evaluated)

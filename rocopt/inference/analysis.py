@@ -53,6 +53,7 @@ class Prepared(Generic[State]):
 
     def __init__(self, engine: Engine[State], problem: Problem) -> None:
         self.engine: Engine = engine if problem.space.size else PointEngine()
+        self.state: object
         self.state, self.status = self.engine.prepare(problem)
         self.problem = problem.among(self.status == Status.OK)
 
@@ -95,7 +96,8 @@ def _attempt(model: BaseModel, stages: Stages, attempt: Attempt) -> dict[str, Ou
     climbs = MAXIMUM in pending and attempt.engine.climbs_from_samples
     samples: list[Samples | None] = [None, None]
     if EVIDENCE in pending or climbs:
-        lanes = pending.get(EVIDENCE, False) | (pending[MAXIMUM] if climbs else False)
+        users = [EVIDENCE, MAXIMUM] if climbs else [EVIDENCE]
+        lanes = np.any([pending[stage] for stage in users if stage in pending], 0)
         asked = Quadrature(options.evaluations, stages.powers or BASIC_POWERS, options.pooled)
         integrals = [
             h0.evidence(lanes, replace(asked, keep_samples=climbs or stages.samples)),

@@ -120,7 +120,7 @@ def _overrides(model: BaseModel, x: Dataset, params: tuple[Params, Params]) -> l
 
 def _checked_simulator(model: BaseModel, params: list[Params]) -> Program:
     """The simulator's program, if under each hypothesis it draws from its key."""
-    program = simulator_part(model).program(SIMULATOR, (None, *params))
+    program = simulator_part(model).program(SIMULATOR, (None, params[0], params[1]))
     for h, uses_key in zip(_hypotheses(model), program.uses_key, strict=True):
         if not uses_key:
             whose = "The simulator" if model.one_family else f"h{h}'s simulator"

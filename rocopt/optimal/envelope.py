@@ -108,12 +108,14 @@ def power_envelope(
         return pool.pd(np.array(insides)), list(thresholds)
 
     power, thresholds = best_tests(pool)
+    points = grids.points[1]
+    assert points is not None
     pieces = [np.diag(best_tests(pool.part(i, _PIECES))[0]) for i in range(_PIECES)]
     tests = tuple(
         ConditionalLR.between(
             (grids.points[0], [point]), (null, np.ones(1)), f"LR at {worded(point)}"
         ).at(threshold)
-        for point, null, threshold in zip(grids.points[1], nulls, thresholds, strict=True)
+        for point, null, threshold in zip(points, nulls, thresholds, strict=True)
     )
     error = np.std(pieces, 0, ddof=1) / np.sqrt(_PIECES)
-    return PowerEnvelope(grids.points[1], pfa, tests, power, error, tolerance)
+    return PowerEnvelope(points, pfa, tests, power, error, tolerance)

@@ -83,10 +83,12 @@ def _study_rocs(study: Study, chosen: list[Detector], bands: bool, level: float,
             style.left_out(ax, style.label(rule), "not resolved", error)
             continue
         x, y = rates.pfa.value, rates.pd.value
-        reach = [np.abs(np.array([rate.interval]).T - rate.value) for rate in (rates.pd, rates.pfa)]
+        yerr, xerr = (np.abs(np.array([r.interval]).T - r.value) for r in (rates.pd, rates.pfa))
         label = style.label(rule) + ("" if x else ", with no false alarm")
         colour = looks[rule.scorer.name]["color"]
-        ax.errorbar(x, y, *reach, fmt="o", color=colour, markersize=4.5, linewidth=1, label=label)
+        ax.errorbar(
+            x, y, yerr, xerr, fmt="o", color=colour, markersize=4.5, linewidth=1, label=label
+        )
         lowest = min(lowest, x / 1.5 if x else rates.pfa.interval[1] / 3)
     return lowest
 

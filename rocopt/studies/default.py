@@ -25,5 +25,6 @@ def default_study(datasets: Counts = 4000, **settings: Any) -> Study:
     """
     model = default_model()
     detectors = imaging_detectors(model, settings.get("draws", 1))
-    settings = {"signal": DEFAULT_SIGNAL, "detectors": detectors} | settings
+    settings.setdefault("signal", DEFAULT_SIGNAL)
+    settings.setdefault("detectors", detectors)
     return run_study(model, datasets=datasets, **settings)

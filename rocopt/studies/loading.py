@@ -40,7 +40,7 @@ def load(folder: Folder, **arguments: Any) -> Any:
         if not isinstance(result, Study):
             raise TypeError(f"{saved.folder} holds a sweep, which is loaded without arguments.")
         options = (saved.about or {}).get("options", {})
-        result = with_model(result, options, **{"model": None} | arguments)
+        result = with_model(result, options, arguments.pop("model", None), **arguments)
     found, planned = sum(map(len, saved.indices.values())), sum(saved.planned.values())
     if found < planned:
         warnings.warn(

@@ -28,7 +28,6 @@ def save_merged(study: Study, out: Folder) -> None:
             return {name: array[chosen] for name, array in rows.items()}
 
         tasks[f"h{h}"] = Task(chunk, study.datasets[h], _CHUNK_ROWS)
-    identity = study.identity or (study.design and study.design.probes.identity)
     manifest = {
         "kind": "merge",
         **study.settings,
@@ -39,7 +38,7 @@ def save_merged(study: Study, out: Folder) -> None:
             for part in study.parts
         ],
         "fingerprint": study.fingerprint,
-        "about": about(study.detectors, identity, study.design),
+        "about": about(study.detectors, study.model_identity, study.design),
     }
     collect(tasks, out=out, manifest=manifest)
 

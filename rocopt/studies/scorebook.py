@@ -6,6 +6,7 @@ from rocopt.compute.gathering import VECTOR_LANES
 from rocopt.detectors import Detector
 from rocopt.detectors.base import check_detector
 from rocopt.detectors.identities import identified, same_score
+from rocopt.models import BaseModel
 from rocopt.models.examples import Examples
 from rocopt.studies.design import Design
 from rocopt.studies.replay import Part, end_to_end
@@ -32,9 +33,8 @@ class Scorebook:
 
     def scores(self, detector: Detector) -> Scores:
         scorer = check_detector(detector).scorer
-        if (part := scorer.user_code(self._design and self._design.model)) and not self._ran(
-            scorer
-        ):
+        part = scorer.user_code(self._model)
+        if part and not self._ran(scorer):
             if self._examples is None:
                 return self._passes[0].find_by_name(scorer) or self._computed(scorer)
             scorer = self._identified(scorer, with_values=False)
@@ -48,8 +48,14 @@ class Scorebook:
         return found
 
     @property
+    def _model(self) -> BaseModel | None:
+        return None if self._design is None else self._design.model
+
+    @property
     def _examples(self) -> Examples | None:
-        return self._saved_examples or (self._design and self._design.probes.examples)
+        if self._saved_examples is None and self._design is not None:
+            return self._design.probes.examples
+        return self._saved_examples
 
     def _ran(self, scorer: Detector) -> bool:
         """Whether this very detector came from this study, and so stands for the code that ran."""
@@ -63,7 +69,7 @@ class Scorebook:
         codes = (s.code for stored in self._passes for s in stored.scorers if s.code)
         with_values = with_values or any(code.rests_on_probes for code in codes)
         width = VECTOR_LANES if design is None else design.probes.width
-        return identified(scorer, design and design.model, examples, width if with_values else None)
+        return identified(scorer, self._model, examples, width if with_values else None)
 
     def _computed(self, scorer: Detector) -> Scores:
         if self._design is None:

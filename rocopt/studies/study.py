@@ -85,9 +85,15 @@ class Study:
     @cached_property
     def _book(self) -> Scorebook:
         stored = Stored(self.scorers, (self.h0, self.h1), self.settings["draws"], self.grids)
-        return Scorebook(
-            stored, self.design, self.origins, self.identity and self.identity.examples
-        )
+        examples = None if self.identity is None else self.identity.examples
+        return Scorebook(stored, self.design, self.origins, examples)
+
+    @property
+    def model_identity(self) -> Identity | None:
+        """What its model computes. A folder from release 0.2.0 has none until it is given one."""
+        if self.identity is None and self.design is not None:
+            return self.design.probes.identity
+        return self.identity
 
     def members(self, detector: Detector) -> tuple[Detector, ...]:
         """The detector behind each column of `scores(detector)`."""
@@ -138,8 +144,9 @@ class Study:
         point = found.family.operating_point(pfa, confidence=confidence, level=level)
         members = self.members(detector)
         member = members[point.column] if len(members) > 1 else found.scorer
-        identity = self.identity or (self.design and self.design.probes.identity)
-        return with_tuned_detector(point, member, found, self.settings["model"], identity)
+        return with_tuned_detector(
+            point, member, found, self.settings["model"], self.model_identity
+        )
 
     def point_of(self, detector: Detector, pfa: float, *, level: float = 0.95) -> OperatingPoint:
         """A detector at its own threshold if it has one, and otherwise tuned for `pfa`."""

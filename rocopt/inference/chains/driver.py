@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from rocopt.compute import streams
-from rocopt.compute.axes import Keys, PerLane, Records, Scalar
+from rocopt.compute.axes import Keys, PerLane, PyTree, Records, Scalar
 
 State = TypeVar("State")
 Record = Annotated[Array, "size+1 lanes"]
@@ -59,8 +59,8 @@ def drive(
 
     def counted_tick(
         carry: tuple[State, PerLane], uniforms: Uniforms
-    ) -> tuple[tuple[State, PerLane], tuple[PerLane, Record]]:
-        """A tick, and the row that each record goes to. Row `draws` does not exist: it drops it."""
+    ) -> tuple[tuple[State, PerLane], PyTree]:
+        """A tick, with each lane's record and the row it goes to. Row `draws` drops it."""
         state, count = carry
         state, done, record = tick(state, uniforms)
         ends_a_thinning = (count + 1) & ((1 << log2_thinning) - 1) == 0

@@ -204,7 +204,8 @@ def _chain(
             for record, log_weight, uniform in tries:
                 log_total = jnp.logaddexp(held.log_total, log_weight)
                 taken = uniform < jnp.exp(log_weight - log_total)
-                held = _Reservoir(*where(taken, (record, log_weight), held[:2]), log_total)
+                record, log_weight = where(taken, (record, log_weight), held[:2])
+                held = _Reservoir(record, log_weight, log_total)
             return held
 
         def of_block(block: Array) -> _Reservoir:

@@ -134,7 +134,7 @@ def warm_up(
 
         done = (quality > _GOOD_SHARE) | (~rough & (old.quality >= _USABLE_SHARE))
         done |= (value == -jnp.inf) & (count >= _BLIND_ROUNDS)
-        halfway_fit = lanes.where(count == rounds // 2, fit, old.halfway_fit)
+        halfway_fit = lanes.where(jnp.equal(count, rounds // 2), fit, old.halfway_fit)
         new = _State(fit, halfway_fit, start, value, log_mass, quality, done)
         return count + 1, lanes.where(old.done, old, new), history
 

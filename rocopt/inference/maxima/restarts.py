@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from rocopt.compute.axes import PerLane, Scalar, Vectors
@@ -23,7 +22,8 @@ _CLIMBS, _POINTS = 64, 64
 
 def start_candidates(size: int) -> SobolSets:
     """Points for each climb to choose its start among. Together they are one Sobol set."""
-    return np.moveaxis(sobol_sets(size, 1, _CLIMBS * _POINTS).reshape(size, _CLIMBS, _POINTS), 1, 0)
+    points = sobol_sets(size, 1, _CLIMBS * _POINTS)
+    return points.reshape(size, _CLIMBS, _POINTS).swapaxes(0, 1)
 
 
 def multistart(
