@@ -183,9 +183,7 @@ def _results(equation: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
     if name == "scan":
         results = _graph(bodies[0], [_operation("step", [value], stack) for value in inputs])
         pairs = zip(results, bodies[0].out_avals, equation.outvars, strict=True)
-        carry = [
-            result for result, inner, outer in pairs if np.shape(inner) == np.shape(outer.aval)
-        ]
+        carry = [result for result, inner, outer in pairs if _same_shape(inner, outer.aval)]
         label = f"scan {equation.params['length']} {equation.params['reverse']}"
         return [_operation(label, [result, *carry], stack) for result in results]
     for body in list(bodies):
@@ -256,3 +254,7 @@ def _depth_first(root: _Value) -> list[_Value]:
             seen.add(following)
             path.append((following, iter(following.inputs)))
     return order
+
+
+def _same_shape(first: object, second: object) -> bool:
+    return getattr(first, "shape", None) == getattr(second, "shape", None)

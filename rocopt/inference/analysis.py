@@ -115,7 +115,7 @@ def _attempt(model: BaseModel, stages: Stages, attempt: Attempt) -> dict[str, Ou
 
 def _point_null(h0: Prepared | None, width: int) -> PerRow:
     """The log likelihood under an H0 without parameters, and otherwise zeros."""
-    return np.zeros(width) if h0 is None or h0.problem.space.size else h0.state
+    return np.zeros(width) if h0 is None or h0.problem.space.size else np.asarray(h0.state)
 
 
 def _chain(stages: Stages, h0: Prepared | None, h1: Prepared, lanes: Mask) -> Outcome:

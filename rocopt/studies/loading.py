@@ -3,6 +3,9 @@
 import warnings
 from typing import Any
 
+from rocopt.inference import Engine
+from rocopt.models.axes import SignalLike
+from rocopt.models.base import BaseModel, check_model
 from rocopt.runs.reading import read
 from rocopt.runs.store import Folder, IncompleteRun, damaged_manifest
 from rocopt.studies.merged_folder import open_merged
@@ -13,16 +16,28 @@ from rocopt.studies.sweep import open_sweep
 _OPENERS = {"study": open_study, "merge": open_merged, "sweep": open_sweep}
 
 
-def load(folder: Folder, **arguments: Any) -> Any:
+def load(
+    folder: Folder,
+    *,
+    model: BaseModel | None = None,
+    signal: SignalLike = None,
+    null_signal: SignalLike = None,
+    truth: BaseModel | None = None,
+    family: BaseModel | None = None,
+    engine: Engine | None = None,
+) -> Any:
     """The `Study` or `Sweep` that a run with `out=folder` has saved so far.
 
-    It needs neither the model nor a GPU.
+    It needs neither the model nor a GPU. Every argument is checked against what was saved.
 
     Args:
         folder: The run's folder.
-        **arguments: For a study, `model=` lets it replay datasets and score other detectors. Add
-            the run's `truth=`, `family=` and `engine=`, and any `signal=` or `null_signal=` that
-            held a distribution. All are checked against the saved fingerprint.
+        model: A study's model, which lets it replay datasets and score other detectors.
+        signal: The run's `signal`, if that held a distribution.
+        null_signal: The run's `null_signal`, if that held a distribution.
+        truth: The run's `truth`, if it had one.
+        family: The run's `family`, if it had one.
+        engine: The run's `engine`, if it had one.
     """
     saved = read(folder)
     if saved.kind not in _OPENERS:
@@ -36,11 +51,12 @@ def load(folder: Folder, **arguments: Any) -> Any:
         raise
     except (AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise damaged_manifest(saved.folder, error) from None
-    if any(value is not None for value in arguments.values()):
+    arguments = model, signal, null_signal, truth, family, engine
+    if any(value is not None for value in arguments):
         if not isinstance(result, Study):
             raise TypeError(f"{saved.folder} holds a sweep, which is loaded without arguments.")
         options = (saved.about or {}).get("options", {})
-        result = with_model(result, options, arguments.pop("model", None), **arguments)
+        result = with_model(result, options, check_model(model), *arguments[1:])
     found, planned = sum(map(len, saved.indices.values())), sum(saved.planned.values())
     if found < planned:
         warnings.warn(

@@ -6,14 +6,14 @@ from scipy.special import logsumexp
 
 from rocopt.compute.kernels import precise, to_host
 from rocopt.compute.streams import dataset_streams
-from rocopt.models.simulation import Truth, simulate, true_parameters
+from rocopt.models.simulation import simulate_batch, true_parameters, truths_of
 
 
 def datasets(model, count, h=1, signal=None, seed=0):
     """Simulated datasets, and the true parameters of hypothesis `h`."""
-    truths = Truth(model.spaces[0], None, "null"), Truth(model.spaces[1], signal, "signal")
+    truths = truths_of(model, None, signal)
     params = true_parameters(model, truths, dataset_streams(seed, 0, np.arange(count)), h)[h]
-    xs = simulate(model, params, dataset_streams(seed, 1, np.arange(count)), h=h)
+    xs = simulate_batch(model, params, dataset_streams(seed, 1, np.arange(count)), h=h)
     return to_host((xs, params))
 
 

@@ -16,7 +16,6 @@ from scipy import signal, special, stats
 import rocopt
 from rocopt.compute import lanes, streams
 from rocopt.compute.kernels import to_host
-from rocopt.inference.analysis import well_mixed
 from rocopt.inference.chains.diagnostics import effective_size, split_rhat
 from rocopt.inference.chains.driver import Schedule
 from rocopt.inference.chains.lr_chain import LrChain
@@ -142,17 +141,17 @@ def test_effective_size_of_an_autoregression(correlation):
     expected = 4000 * (1 - correlation) / (1 + correlation)
     assert np.mean(effective_size(series)) == pytest.approx(expected, rel=0.06)
     assert (
-        np.max(split_rhat(series))
+        np.max(split_rhat(series[None]))
         < 1.06
-        < np.min(split_rhat(series + np.arange(4000)[:, None] / 400))
+        < np.min(split_rhat(series[None] + np.arange(4000)[:, None] / 400))
     )
 
 
 def test_a_stuck_chain_is_flagged():
     stuck = jnp.full((500, 1), 0.3)
-    ess, rhat = np.asarray(effective_size(stuck)), np.asarray(split_rhat(stuck))
+    ess, rhat = np.asarray(effective_size(stuck)), np.asarray(split_rhat(stuck[None]))
     assert ess[0] == 0
-    assert not well_mixed(LrChain(stuck.T, None, ess, rhat), 500)[0]
+    assert not LrChain(stuck.T, None, ess, rhat).well_mixed()[0]
 
 
 def test_nan_and_improper_posteriors_are_named_and_leave_the_others_unchanged():

@@ -17,7 +17,8 @@ from rocopt.compute.streams import dataset_streams
 from rocopt.inference.chains.driver import Schedule
 from rocopt.inference.chains.nuts import MAX_DEPTH, Tuning, nuts_run
 from rocopt.inference.engines import choose_sampler as samplers
-from rocopt.inference.engines.adaptive import EFFORTS, Side
+from rocopt.inference.engines.adaptive import AdaptiveEngine
+from rocopt.inference.engines.interface import EFFORTS, Problem
 from rocopt.inference.engines.nuts_adaptation import either_fit
 from rocopt.inference.fit.pseudo_target import Fit
 from rocopt.models.likelihoods import summarise
@@ -83,20 +84,21 @@ def datasets(**hazards):
     return xs
 
 
-def side_of(model, xs, effort=EFFORTS[0], poor=()):
-    """A side whose `poor` lanes have a fit that is off centre, too wide, and known to be bad."""
-    keys = dataset_streams(0, 1, np.arange(LANES))
-    side = Side(model, summarise(model, xs), keys, np.ones(LANES, bool), 1, effort)
-    warm, poor = to_host(side.warm), np.isin(np.arange(LANES), poor)
+def prepared(model, xs, effort=EFFORTS[0], poor=(), seed=0):
+    """A problem whose `poor` lanes have a fit that is off centre, too wide, and known to be bad."""
+    keys = dataset_streams(seed, 1, np.arange(LANES))
+    problem = Problem(model, summarise(model, xs), 1, keys, np.ones(LANES, bool), effort)
+    warm, status = to_host(AdaptiveEngine().prepare(problem))
+    poor = np.isin(np.arange(LANES), poor)
     stretch = np.where(poor, np.geomspace(1, 30, SIZE)[:, None], 1)
     loc, root, inverse, skew = warm.fit
     fit = Fit(loc + poor, root * stretch, inverse / stretch[:, None], skew)
-    side.warm = warm._replace(fit=fit, quality=np.where(poor, np.float32(0), warm.quality))
-    return side
+    warm = warm._replace(fit=fit, quality=np.where(poor, np.float32(0), warm.quality))
+    return problem.among(status == Status.OK), warm
 
 
-def run(side, sampler):
-    return np.asarray(samplers.run_chain(side, DRAWS, sampler))
+def run(problem, warm, sampler):
+    return to_host(samplers.run_chain(replace(problem, sampler=sampler), warm, DRAWS))
 
 
 COVARIANCE = np.linalg.inv(np.eye(SIZE) + 4)
@@ -112,40 +114,41 @@ def assert_exact_moments(records):
 
 @pytest.mark.parametrize("effort", EFFORTS[:2])
 def test_a_bad_mass_matrix_is_adapted_and_the_fit_repaired(model, effort):
-    side = side_of(model, datasets(), effort, poor=range(0, LANES, 2))
-    records = run(side, "nuts")
-    assert not side.status.any()
-    assert not side.divergences.any()
-    assert_exact_moments(records)
-    root = side.fit.root.transpose(2, 0, 1)
-    np.testing.assert_allclose(side.fit.loc.T, np.tile(MEAN, (LANES, 1)), atol=0.25)
+    problem, warm = prepared(model, datasets(), effort, poor=range(0, LANES, 2))
+    chain = run(problem, warm, "nuts")
+    assert not chain.status.any()
+    assert not chain.divergences.any()
+    assert_exact_moments(chain.records)
+    fit = to_host(samplers.repaired_fit(problem, warm))
+    root = fit.root.transpose(2, 0, 1)
+    np.testing.assert_allclose(fit.loc.T, np.tile(MEAN, (LANES, 1)), atol=0.25)
     np.testing.assert_allclose(root @ root.mT, np.tile(COVARIANCE, (LANES, 1, 1)), atol=0.35)
 
 
+def test_a_sound_chain_from_a_poor_fit_is_not_said_to_miss_mass(model):
+    problems = (prepared(model, datasets(), poor=range(LANES), seed=seed) for seed in range(16))
+    assert not np.any([run(*problem, "nuts").status for problem in problems])
+
+
 def test_each_hazard_is_flagged_and_leaves_the_other_lanes_unchanged(model):
-    harmless = side_of(model, datasets(), poor=[0])
-    spanning, clean = harmless.fit, run(harmless, "nuts")
+    problem, harmless = prepared(model, datasets(), poor=[0])
+    clean = run(problem, harmless, "nuts").records
     xs = datasets(edge={3: 0.0}, split={5: 40.0}, wall={7: 0.0}, sum={9: np.nan})
-    side = side_of(model, xs, poor=[0, 7])
-    side.warm = side.warm._replace(fit=either_fit(xs["split"] > 0, spanning, side.fit))
-    records = run(side, "nuts")
-    flagged = {
-        3: Status.NAN_GRADIENT,
-        5: Status.MISSED_MASS,
-        7: Status.DIVERGENT,
-        9: Status.NO_DENSITY,
-    }
-    assert side.status.tolist() == [flagged.get(lane, Status.OK) for lane in range(LANES)]
-    assert side.divergences[7] > DRAWS / 10
-    sound = side.status == Status.OK
-    np.testing.assert_array_equal(records[..., sound], clean[..., sound])
+    problem, warm = prepared(model, xs, poor=[0, 7])
+    assert np.flatnonzero(~problem.active).tolist() == [9]
+    spanning = warm._replace(fit=either_fit(xs["split"] > 0, harmless.fit, warm.fit))
+    chain = run(problem, spanning, "nuts")
+    flagged = {3: Status.NAN_GRADIENT, 5: Status.MISSED_MASS, 7: Status.DIVERGENT}
+    expected = np.array([flagged.get(lane, Status.OK) for lane in range(LANES)])
+    np.testing.assert_array_equal(chain.status[problem.active], expected[problem.active])
+    assert chain.divergences[7] > DRAWS / 10
+    sound = problem.active & (expected == Status.OK)
+    np.testing.assert_array_equal(chain.records[..., sound], clean[..., sound])
 
 
 def test_a_chain_that_runs_out_of_gradients_is_flagged(model):
-    side = side_of(model, datasets())
-    side.effort = replace(side.effort, ticks_per_draw=0)
-    run(side, "nuts")
-    assert (side.status == Status.UNFINISHED).all()
+    problem, warm = prepared(model, datasets(), replace(EFFORTS[0], ticks_per_draw=0))
+    assert (run(problem, warm, "nuts").status == Status.UNFINISHED).all()
 
 
 def test_a_nan_gradient_names_its_dataset_and_the_default_sampler_copes(model):
@@ -157,14 +160,13 @@ def test_a_nan_gradient_names_its_dataset_and_the_default_sampler_copes(model):
 
 
 def test_auto_gives_nuts_only_the_poor_fits_that_it_can_sample(model):
-    xs, poor = datasets(edge={3: 0.0}), [2, 3]
-    sides = {name: side_of(model, xs, poor=poor) for name in samplers.SAMPLERS}
-    records = {name: run(side, name) for name, side in sides.items()}
-    expected = np.where(np.arange(LANES) == 2, records["nuts"], records["slice"])
-    np.testing.assert_array_equal(records["auto"], expected)
-    assert sides["auto"].status[3] == sides["slice"].status[3]
+    problem = prepared(model, datasets(edge={3: 0.0}), poor=[2, 3])
+    chains = {name: run(*problem, name) for name in samplers.SAMPLERS}
+    expected = np.where(np.arange(LANES) == 2, chains["nuts"].records, chains["slice"].records)
+    np.testing.assert_array_equal(chains["auto"].records, expected)
+    assert chains["auto"].status[3] == chains["slice"].status[3]
 
 
 def test_auto_does_not_touch_nuts_when_every_fit_is_good(model, monkeypatch):
     monkeypatch.delattr(samplers, "nuts_chain")
-    assert_exact_moments(run(side_of(model, datasets()), "auto"))
+    assert_exact_moments(run(*prepared(model, datasets()), "auto").records)

@@ -18,8 +18,7 @@ from scipy import stats
 
 import rocopt
 from rocopt.compute.kernels import kernel, to_host, tracing
-from rocopt.detection.replicates import pool_chains
-from rocopt.inference.chains.lr_chain import LrChain
+from rocopt.inference.chains.diagnostics import largest_rhat
 from rocopt.models.from_numpyro.reading import read, source_of
 from tests.models.numpyro_parts import T, Y, build, hierarchy, mu, observe, random_walk
 
@@ -216,7 +215,9 @@ def test_a_tested_series_whose_support_follows_a_branch_on_the_step_before():
 
 
 def test_an_entry_that_never_varies_is_not_taken_for_disagreeing_chains():
-    log_lr = np.random.default_rng(0).normal(size=(32, 256))
-    placeholder = np.full_like(log_lr, 0.3)
-    chains = LrChain(log_lr, placeholder, np.ones(32), np.ones(32))
-    assert pool_chains(rocopt.models.GaussianMean(), chains, 1).rhat == approx(1, abs=0.01)
+    chains = np.random.default_rng(0).normal(size=(32, 256, 2, 1))
+    chains[:, :, 1] = 0.3
+    with np.errstate(all="ignore"):
+        assert largest_rhat(chains, np.zeros(2, bool), np) == approx(1, abs=0.01)
+        chains[0, :, 0] += 3
+        assert largest_rhat(chains, np.zeros(2, bool), np) > 1.1

@@ -125,7 +125,7 @@ def test_data_that_would_not_follow_the_likelihood_are_not_simulated(fn, argumen
 
 def test_rare_events_are_not_weighted_by_a_term_that_is_held_fixed():
     with pytest.raises(ValueError, match="includes earlier"):
-        build(with_a_factor, fixed="earlier").sampling_families()
+        build(with_a_factor, fixed="earlier").tail_proposals()
 
 
 def test_data_of_an_unforeseen_shape_are_checked_against_the_prior():

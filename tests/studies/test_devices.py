@@ -9,10 +9,9 @@ import pytest
 
 import rocopt
 from rocopt.compute.kernels import kernel, to_host
-from rocopt.inference import widths as batches
-from rocopt.inference.options import Plan
+from rocopt.inference import Options, widths
 from rocopt.runs.collect import Task, collect
-from rocopt.studies import sizing
+from rocopt.studies.setup import Sizing
 from tests.studies.long_runs import SMALL, assert_same, output_of, python
 
 MODEL = rocopt.models.GaussianMean(4)
@@ -75,28 +74,27 @@ def test_matrix_products_keep_full_precision_in_worker_threads():
 def test_the_width_follows_a_gpus_memory_and_the_models_size(monkeypatch):
     def on_gpu(gigabytes):
         gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes << 30})
-        monkeypatch.setattr(batches, "current_device", lambda: gpu)
-        monkeypatch.setattr(batches, "workers", lambda: [gpu, gpu])
+        monkeypatch.setattr(widths, "on_cpu", lambda: False)
+        monkeypatch.setattr(widths, "current_device", lambda: gpu)
+        monkeypatch.setattr(widths, "workers", lambda: [gpu, gpu])
 
     def width(samples):
         model, x = rocopt.models.GaussianMean(samples), jax.ShapeDtypeStruct((samples,), "float64")
-        chosen = batches.batch_width(model, x, plan)
-        batches.check_fit(model, x, plan, chosen)
+        chosen = widths.batch_width(model, x, options)
         with pytest.raises(ValueError, match="this GPU has"):
-            batches.check_fit(model, x, plan, 8 * chosen)
+            widths.batch_width(model, x, options, requested=8 * chosen)
         return chosen
 
-    plan = Plan(draws=1000, evaluations=2048)
+    options = Options(draws=1000, sampler="auto", evaluations=2048)
     on_gpu(4)
     small = width(4)
     assert width(10**6) < small / 32
     on_gpu(16)
     assert width(4) == 4 * small
 
-    monkeypatch.setattr(sizing, "current_device", batches.current_device)
     x = jax.ShapeDtypeStruct((4,), "float64")
-    widths = [sizing.Sizing(datasets=n).width(MODEL, x, plan) for n in (10, 4000, 10**6)]
-    assert widths == [4096, 4096, 4 * small]
+    chosen = [Sizing(datasets=n).width(MODEL, x, options) for n in (10, 4000, 10**6)]
+    assert chosen == [4096, 4096, 4 * small]
 
 
 def test_only_a_tiny_study_that_cannot_be_extended_runs_narrow(tmp_path):

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from rocopt.studies.sizing import Sizing
 
 import rocopt
 from rocopt import FBF, PLR, BayesFactor, Statistic
@@ -18,7 +17,7 @@ from rocopt.compute import devices as batches
 from rocopt.models import GaussianMean
 from rocopt.runs.matching import fingerprint_differences
 from rocopt.studies.fingerprint import fingerprint
-from rocopt.studies.setup import make_design
+from rocopt.studies.setup import Sizing, make_design
 from tests.studies.long_runs import SMALL, assert_same, python, snapshot
 
 MODEL = GaussianMean(4)

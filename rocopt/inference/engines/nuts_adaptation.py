@@ -37,6 +37,13 @@ _TRUSTED_QUALITY = 0.3
 _CHECK_SAMPLES, _ENOUGH_EFFECTIVE = 1024, 30
 
 
+class _Cloud(NamedTuple):
+    """Points, by their squared Mahalanobis distance from a chain's mean and their density."""
+
+    distance: PerPoint
+    log_posterior: PerPoint
+
+
 class _Judgement(NamedTuple):
     """The fit to a chain's draws; its least effective share; and the mass that it seems to miss."""
 
@@ -141,35 +148,37 @@ def _judge(
     z = whitened(u)
     size, draws, _ = z.shape
     ess = effective_size(jnp.swapaxes(z, 0, 1).reshape(draws, -1)).reshape(size, -1).min(0)
-    least_in_chain = log_posterior(u, judged[:, -1]).min(0)
     missed = _missed_mass(
-        lanes.unrolled_sum(z**2),
-        lanes.unrolled_sum(whitened(points) ** 2),
+        _Cloud(lanes.unrolled_sum(z**2), log_posterior(u, judged[:, -1])),
+        _Cloud(
+            lanes.unrolled_sum(whitened(points) ** 2),
+            log_posterior(points, samples.log_likelihood[0]),
+        ),
         jax.nn.softmax(samples.log_weight[0], 0),
-        log_posterior(points, samples.log_likelihood[0]) > least_in_chain,
         size,
     )
     return _Judgement(fit, jnp.isfinite(records[-1, -1]), ess / draws, missed)
 
 
-def _missed_mass(
-    of_chain: PerPoint, of_samples: PerPoint, weights: PerPoint, probable: PerPoint, size: int
-) -> PerLane:
+def _missed_mass(chain: _Cloud, samples: _Cloud, weights: PerPoint, size: int) -> PerLane:
     """The posterior mass that importance samples find in a tail where the chain seldom went.
 
-    `of_chain` and `of_samples` are squared Mahalanobis distances from the chain's mean. Three tails
-    are tried: past 3 and 6 sd of a χ², and past the chain's furthest draw. In each, the samples'
-    weight is set against three times the chain's share, and the largest excess is the result.
+    Three tails are tried: past 3 and 6 sd of a χ², and past the chain's furthest draw. In each, the
+    samples' weight is set against three times the chain's share. The largest excess is the result.
 
-    A few heavy weights may be the noise of a poor fit, so two standard errors are taken off. That
-    is not done if the fit is good nearer in, and the far samples are as `probable` as some draw of
-    the chain: they are then a mode, and not noise.
+    A few heavy weights may be noise, so two standard errors are taken off. That is not done if the
+    fit is good nearer in, and the far samples are too probable to be the tail of the chain's own
+    mode: as probable as its bulk, or past its furthest draw, as any draw.
     """
-    chi_square_tails = [jnp.full_like(of_chain[0], size + k * math.sqrt(2 * size)) for k in (3, 6)]
-    limits = jnp.stack([*chi_square_tails, 1.3 * of_chain.max(0)])[:, None]
-    beyond = jnp.where(of_samples > limits, weights, 0)
+    chi_square_tails = [size + k * math.sqrt(2 * size) for k in (3, 6)]
+    limits = jnp.stack(jnp.broadcast_arrays(*chi_square_tails, 1.3 * chain.distance.max(0)))
+    least = chain.log_posterior.min(0)
+    bulk = jnp.maximum(chain.log_posterior.mean(0) - 2 * chain.log_posterior.std(0), least)
+    probable = samples.log_posterior > jnp.stack([bulk, bulk, least])[:, None]
+
+    beyond = jnp.where(samples.distance > limits[:, None], weights, 0)
     within = weights - beyond
     lower_bound = beyond.sum(1) - 2 * jnp.sqrt((beyond**2).sum(1))
     good_fit = within.sum(1) ** 2 > _ENOUGH_EFFECTIVE * (within**2).sum(1)
     found = jnp.maximum(lower_bound, good_fit * (beyond * probable).sum(1))
-    return (found - 3 * (of_chain > limits).mean(1)).max(0)
+    return (found - 3 * (chain.distance > limits[:, None]).mean(1)).max(0)
