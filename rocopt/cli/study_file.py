@@ -17,7 +17,7 @@ MAX_BYTES = 50_000_000
 #: Of tables and lists within one another.
 MAX_DEPTH = 32
 #: Of `detectors`, and of each list under [analysis].
-MAX_LISTED = 100
+MAX_LISTED = 256
 
 
 def known(name: str, choices: Collection[str], what: str = "key") -> str:

@@ -82,6 +82,16 @@ def test_failures_on_either_side_are_explained(cluster, monkeypatch):
         run(lambda indices: {"index": indices})
 
 
+def test_a_users_datasets_give_the_same_posteriors_on_the_workers(cluster):
+    model, xs = rocopt.models.GaussianMean(4), np.random.default_rng(0).normal(size=(40, 4))
+
+    def run(**running):
+        found = rocopt.detect_many(model, xs, draws=64, batch_size=16, **running)
+        return found.log_bf01, *rocopt.sample(model, xs, 64, batch_size=16, **running).params.T
+
+    np.testing.assert_array_equal(run(executor=cluster.client), run())
+
+
 def test_two_workers_give_the_local_study_even_if_one_is_killed(cluster, private, tmp_path):
     detectors = [*SMALL["detectors"], rocopt.Statistic(private.first)]
 

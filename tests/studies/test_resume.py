@@ -124,9 +124,9 @@ def original():
         ({"noise": 1.001}, "the simulated data"),
         ({"profile": PROFILE[::-1]}, "the likelihood"),
         ({"power": 4}, "Statistic('energy')"),
-        ({"cap": 2e3}, "the constants of the model"),
-        ({"profile": PROFILE + 1e-7 * (np.arange(50) == 7)}, "the constants of the model"),
-        ({"profile": PROFILE.astype("float32")}, "the code of the model"),
+        ({"cap": 2e3}, "the constants of the likelihood"),
+        ({"profile": PROFILE + 1e-7 * (np.arange(50) == 7)}, "the constants of the likelihood"),
+        ({"profile": PROFILE.astype("float32")}, "the code of the likelihood"),
     ],
 )
 def test_the_fingerprint_names_what_changed(original, change, part):
@@ -137,7 +137,7 @@ def test_the_fingerprint_names_what_changed(original, change, part):
 def test_other_software_may_round_differently_but_not_change_the_model(original):
     elsewhere = json.loads(json.dumps(original))
     elsewhere["environment"]["jax"] = "99"
-    elsewhere["programs"]["the model"]["operations"] = "others"
+    elsewhere["programs"]["the likelihood"]["operations"] = "others"
     for part, values in original["probes"].items():
         elsewhere["probes"][part] = [value * (1 + 1e-9) for value in values]
     assert fingerprint_differences(original, elsewhere) == []
@@ -189,9 +189,11 @@ def test_draws_are_reduced_batch_by_batch(monkeypatch):
 def test_requests_that_cannot_fit_are_refused_before_anything_is_written(tmp_path):
     with pytest.raises(ValueError, match="Lower batch_size or draws"):
         run(out=tmp_path / "a", batch_size=2**20, draws=10**7)
-    many = [PLR(), *(FBF(b / 100) for b in range(1, 9000))]
+    many = [PLR(), *(FBF(b / 100) for b in range(1, 250))]
     with pytest.raises(ValueError, match="Ask for fewer datasets"):
         run(10**8, detectors=many)
+    with pytest.raises(ValueError, match="500 detectors; the limit is 256"):
+        run(10, detectors=[FBF(b / 100) for b in range(500)], out=tmp_path / "b")
     assert not list(tmp_path.iterdir())
 
 
