@@ -44,7 +44,7 @@ def in_nested_plates(name, family, parent):
 
 
 def with_sample_shape(name, family, parent):
-    return numpyro.sample(name, family(parent), sample_shape=(SIZE,))
+    return numpyro.sample(name, family(parent).expand([SIZE]), sample_shape=(2,)).mean(0)
 
 
 def as_event(name, family, parent):
