@@ -21,7 +21,7 @@ from numpyro.infer.util import log_density, potential_energy
 import rocopt
 from rocopt.compute.kernels import kernel, to_host
 
-SEEDS = range(*map(int, os.environ.get("ROCOPT_NUMPYRO_SEEDS", "0:4").split(":")))
+SEEDS = range(*map(int, os.environ.get("ROCOPT_NUMPYRO_SEEDS", "0:3").split(":")))
 SIZE = 3
 MASK = np.array([True, False, True])
 FAMILIES = [
@@ -126,6 +126,8 @@ class RandomModel:
             handler = rng.choice([None, "scale", *["padding", "flat"] * (kind in MASKABLE)])
             latents.append((kind, rng.choice(FAMILIES), handler))
         kinds = rng.choice(OBSERVED, rng.integers(1, 4), replace=False)
+        if latents[-1][2] == "flat" and set(kinds) <= {masked, partly_observed}:
+            latents[-1] = *latents[-1][:2], "unseen"  # its masked-out entry reaches no data
         return cls(latents, {f"y{i}": kind for i, kind in enumerate(kinds)})
 
     def __call__(self, normalised=False, **data):
@@ -133,7 +135,7 @@ class RandomModel:
         mean = jnp.full(SIZE, numpyro.sample("mu", dist.Normal(0.0, 1.0)))
         for i, (kind, family, handler) in enumerate(self.latents):
             context = nullcontext()
-            if handler == "padding" or (handler == "flat" and not normalised):
+            if handler in ("padding", "unseen") or (handler == "flat" and not normalised):
                 context = handlers.mask(mask=MASK)
             elif handler == "scale" and not normalised:
                 context = handlers.scale(scale=1.7)

@@ -60,7 +60,7 @@ def choose_parameters(traced: Traced) -> Parameters:
 
     padding = {}
     for name, (hidden, used) in _examine_masks(traced, latents, constant).items():
-        if used and name in influential:
+        if used:
             improper.add(name)  # those entries have flat priors
         elif hidden.all():
             del latents[name]
@@ -191,8 +191,9 @@ class _MaskProbe(Node):
         return run, {name: run.visited(name)[0] for name in latents}, data
 
     def log_densities(self, values: Mapping[str, Array], data: Data) -> Annotated[Array, "sites"]:
+        """Those of the sites that bear on the evidence."""
         latents = dict(self.latents)
-        scored = [*latents, *self.outline.likelihood_sites]
+        scored = [*sorted(_influential(self.outline)), *self.outline.likelihood_sites]
         run = self.function.run(data, jax.random.key(0), at_values(values), latents, scored)
         return jnp.stack([jnp.sum(run.log_probs[name]) for name in scored])
 
