@@ -46,7 +46,10 @@ def run(tmp_path, monkeypatch):
             last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else None
             exec(compile(tree, where, "exec"), variables)
             shown = last and eval(compile(ast.Expression(last), where, "eval"), variables)
-            assert table_of(shown) if hasattr(shown, "_repr_html_") else repr(shown)
+            if hasattr(shown, "_repr_html_"):
+                assert table_of(shown), where
+            else:
+                assert " object at 0x" not in repr(shown), where
             plt.close("all")
         return variables
 

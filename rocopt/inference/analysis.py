@@ -1,5 +1,6 @@
 """A batch of datasets to their posteriors under both hypotheses."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Generic
@@ -63,11 +64,22 @@ class Prepared(Generic[State]):
 
     def evidence(self, lanes: Mask, asked: Quadrature) -> Integrals:
         found = self.engine.evidence(self.problem.among(lanes), self.state, asked)
+        if asked.keep_samples and self.problem.space.size:
+            _check_sample_count(self.engine, found.samples, asked.evaluations)
         return found._replace(status=first_failure(self.status, found.status))
 
     def maximum(self, lanes: Mask, samples: Samples | None) -> tuple[Maximum, Statuses]:
         found, status = self.engine.maximum(self.problem.among(lanes), self.state, samples)
         return found, first_failure(self.status, status)
+
+
+def _check_sample_count(engine: Engine, samples: Samples | None, evaluations: int) -> None:
+    count = 0 if samples is None else math.prod(samples.log_weight.shape[:-1])
+    if count != evaluations:
+        raise ValueError(
+            f"{engine!r} must give the {evaluations} importance samples per dataset that it was "
+            f"asked for, but it gave {count}. Add samples of zero weight if it needs fewer."
+        )
 
 
 def _attempt(model: BaseModel, stages: Stages, attempt: Attempt) -> dict[str, Outcome]:

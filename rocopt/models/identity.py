@@ -36,14 +36,18 @@ class Part:
         function: From one dataset, H0's parameters, H1's and a random key, to any arrays.
         evaluate: Its values on a batch, by compiled code. A part that is random has none.
         user_code: Whether it runs a user's code, which must then be checked.
+        reads_data: False for a simulator, whose program must not depend on the dataset's type.
     """
 
     function: Callable[[Dataset, Params, Params, Array], PyTree]
     evaluate: Evaluation | None
     user_code: bool = True
+    reads_data: bool = True
 
     def program(self, name: str, shapes: tuple[PyTree, PyTree, PyTree]) -> Program:
         """Its trace as it stands now, for a dataset and parameters of these `shapes`."""
+        if not self.reads_data:
+            shapes = None, *shapes[1:]
         if self.user_code:
             return pure_program(name[0].upper() + name[1:], self.function, *shapes, _key_shape())
         return program_of(self.function, *shapes, _key_shape())

@@ -60,7 +60,7 @@ def simulator_part(model: BaseModel) -> Part:
     def simulate(x: Dataset, params0: Params, params1: Params, key: Array) -> list[Dataset]:
         return [draw_dataset(model, h, key, (params0, params1)[h]) for h in _hypotheses(model)]
 
-    return Part(simulate, None, model.runs_user_code)
+    return Part(simulate, None, model.runs_user_code, reads_data=False)
 
 
 def pinned(model: BaseModel, x: DatasetShapes = None) -> BaseModel:

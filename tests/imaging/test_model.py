@@ -59,7 +59,7 @@ def test_the_evidence_for_a_shape_and_its_gradient_are_those_of_the_full_matrix(
     def direct_evidence(values):
         data, shape = (
             patch.data.swapaxes(0, 1),
-            matrix.whitener(scale_matrix.JohnsonSU(*values)).matrix(),
+            matrix.whitener(scale_matrix.Shape(*values)).matrix(),
         )
         psi = scenes.direct_scale(data, shape) * shape
         prior = len(psi) / 2 * np.linalg.slogdet(psi)[1]

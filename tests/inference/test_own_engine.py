@@ -1,6 +1,7 @@
 """An engine that is written outside the package, and reaches every feature."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -78,7 +79,10 @@ class GridEngine(Engine):
         log_z = np.stack([logsumexp(state.log_mass(b), 0) for b in powers], 1)
         mean = (softmax(state.log_mass(1), 0) * state.log_likelihood).sum(0)
         evidence = jax.tree.map(lambda x: np.repeat(x[:, None], REPLICATES, 1), (log_z, mean))
-        samples = Samples(state.u[None], state.log_likelihood[None], state.log_mass(1)[None])
+        padding = (0, asked.evaluations - len(NODES)), (0, 0)  # of zero weight
+        u, values = (np.pad(x, padding) for x in (state.u[0], state.log_likelihood))
+        log_weight = np.pad(state.log_mass(1), padding, constant_values=-np.inf)
+        samples = Samples(u[None, None], values[None], log_weight[None])
         return Integrals(Evidence(*evidence), samples, sound(problem))
 
     def maximum(self, problem, state, samples):
@@ -106,6 +110,15 @@ def test_it_runs_a_study_that_is_saved_and_checked(tmp_path):
     np.testing.assert_allclose(-bf, MODEL.exact_log_fbf01(np.outer(means, np.ones(4)), 0), 1e-9)
     with pytest.raises(ValueError, match="engine"):
         rocopt.run_study(MODEL, 1.0, 200, detectors=detectors, out=tmp_path)
+
+
+def test_too_few_samples_are_refused():
+    class Thrifty(GridEngine):
+        def evidence(self, problem, state, asked):
+            return super().evidence(problem, state, replace(asked, evaluations=len(NODES)))
+
+    with pytest.raises(ValueError, match=r"Thrifty.* but it gave 1601"):
+        rocopt.detect_many(MODEL, XS, engine=Thrifty())
 
 
 class Choosy(GridEngine):

@@ -28,7 +28,9 @@ def study(count=4000, separations=SEPARATIONS, strength=1.0, failed=0):
         status = np.where(np.arange(count) < failed * h, rocopt.Status.NAN_SCORE, 0)
         shifts = enumerate(separations.values())
         scores = {f"scores_{i}": noise + h * strength * shift for i, shift in shifts}
-        sides.append(scores | {"status": status, "attempts": np.ones(count, int)})
+        statuses = np.repeat(status[:, None], len(separations), 1)
+        attempts = np.ones(count, int)
+        sides.append(scores | {"status": status, "statuses": statuses, "attempts": attempts})
     settings = {"model": "binormal", "signal": strength, "seed": 0, "draws": 0, "min_pfa": None}
     return rocopt.Study(settings, tuple(separations), *sides)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -61,8 +61,8 @@ class GuidedEngine(Engine[Surveys]):
         return Chain(records, np.zeros(problem.width, np.int32), status)
 
     def evidence(self, problem: Problem, state: Surveys, asked: Quadrature) -> Integrals:
-        assert isinstance(problem.model, GuidedModel)
-        sets = sobol_sets(problem.model.uniforms, REPLICATES, asked.evaluations // REPLICATES)
+        uniforms = cast(GuidedModel, problem.model).uniforms
+        sets = sobol_sets(uniforms, REPLICATES, asked.evaluations // REPLICATES)
         powers = np.append(asked.powers, problem.power)
 
         def one_round(keys: Streams, active: Mask) -> tuple[Evidence, Samples | None]:

@@ -121,7 +121,8 @@ class Quadrature:
         evaluations: The importance samples in one round.
         powers: The values of b at which to estimate Z(b), beside the problem's own power.
         pooled: How many lanes' estimates will be averaged for each dataset.
-        keep_samples: Whether the samples are wanted too.
+        keep_samples: Whether one round's samples are wanted too. There must then be `evaluations`
+            of them in each lane, since other lanes' may come from another engine.
     """
 
     evaluations: int
