@@ -77,3 +77,12 @@ def label_text(value: Any) -> str:
 def seed_number(value: Any) -> int:
     """A seed. All of its 63 bits reach the random streams."""
     return whole_number("seed", value, 0)
+
+
+def log_of(name: str, value: float | None, log_value: float | None) -> float | None:
+    """The log of a threshold that may be given on either scale."""
+    if value is not None and log_value is not None:
+        raise ValueError(f"Give {name} or log_{name}, not both.")
+    if value is not None:
+        return math.log(positive(name, value))
+    return None if log_value is None else real_number(f"log_{name}", log_value)

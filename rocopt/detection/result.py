@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -10,19 +10,18 @@ import jax
 import numpy as np
 from scipy.special import expit
 
-from rocopt.base.arguments import evidence_bounds, positive, probability, real_number
-from rocopt.base.display import html_table
+from rocopt.base.arguments import evidence_bounds, log_of, positive, probability, real_number
+from rocopt.base.display import html_table, printable
 from rocopt.compute.axes import PerRow, PyTree, RowsFirst
 from rocopt.detection import views
 from rocopt.detection.estimates import Estimates
 from rocopt.detection.fractions import Fractions
 from rocopt.detection.replicates import ReplicatedDatasets
 from rocopt.detectors import Analysed, Detector
-from rocopt.detectors.base import log_of
 from rocopt.detectors.bayesian import MAX_POWER
 from rocopt.detectors.lr_distribution import LrDistribution
 from rocopt.detectors.needs import require_likelihood_ratio, require_proper
-from rocopt.detectors.scoring import scored
+from rocopt.detectors.scoring import scored_as_tuned
 from rocopt.inference.chains.lr_chain import LrChain
 from rocopt.inference.reruns import BeyondReach
 from rocopt.inference.results import CHAIN, EVIDENCE, MAXIMUM, Maxima
@@ -194,20 +193,7 @@ class Detection:
         """The score of `detector`, and whether it can be trusted."""
         if self.detector is None:
             raise ValueError("Pass detector= to detect, for its score, decision and p-value.")
-        analysed, scorer, tuning = self._analysed, self.detector.scorer, self.detector.calibration
-        needs = scorer.needs(analysed.model)
-        if tuning is not None and (needs.chain or needs.params):
-            # A score from the chain alone depends on the chain's length, so it takes the study's.
-            if self._chain.log_lr01.shape[1] < tuning.draws:
-                raise ValueError(
-                    f"{self.detector!r} was tuned on {tuning.draws:,} draws: raise draws to that."
-                )
-            draws = self._chain.log_lr01, self._chain.params
-            log_lr01, params = jax.tree.map(lambda x: x[:, : tuning.draws], draws)
-            chain = self._chain._replace(log_lr01=log_lr01, params=params)
-            analysed = replace(analysed, posterior=analysed.posterior._replace(chain=chain))
-        scores, status = scored(scorer, needs, analysed)
-        return scores[:, 0].astype(float), status
+        return scored_as_tuned(self.detector, self._analysed)
 
     @property
     def score(self) -> Result:
@@ -307,7 +293,7 @@ class Detection:
         if not self._single:
             counts = f"{len(self.status):,} datasets, {np.count_nonzero(self.status):,} failed"
             return f"Detection({counts}) {explain(self.status)}".strip()
-        return "\n".join(f"{label:<22}{text}" for label, text in self.summary().items())
+        return "\n".join(printable(f"{label:<22}{text}") for label, text in self.summary().items())
 
     def _repr_html_(self) -> str:
         if not self._single:

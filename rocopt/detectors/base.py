@@ -2,7 +2,6 @@
 
 import copy
 import json
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from rocopt.base.arguments import positive, real_number
 from rocopt.base.files import FilePath, plain, read_text, write_json
 from rocopt.compute.namespaces import AnyArray, Namespace
 from rocopt.detectors.analysed import Analysed
@@ -243,45 +241,6 @@ class Detector:
         write_json(path, content, overwrite, indent=None)
 
 
-@dataclass(frozen=True, repr=False)
-class ScoreDetector(Detector, abstract=True):
-    """The base of a detector of your own: define `needs` and `score`, as a frozen dataclass.
-
-    Its fields are its parameters, and must be numbers, text or tuples of those. A study tunes the
-    threshold, or `at(threshold)` fixes it.
-    """
-
-    above: float | None = field(default=None, init=False, repr=False)
-
-    def at(self, threshold: float) -> Self:
-        return self._with(above=float(threshold))
-
-    def _rule(self) -> Rule:
-        return Rule(self._with(above=None), self.above)
-
-    @property
-    def score_name(self) -> str:
-        """The label of its score."""
-        shown = [f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.init]
-        return type(self).__name__ + (f"({', '.join(shown)})" if shown else "")
-
-    @property
-    def name(self) -> str:
-        return self.score_name if self.above is None else f"{self.score_name} > {self.above:.4g}"
-
-    @property
-    def tuned_to(self) -> str:
-        return f"score > {self.threshold:.4g}"
-
-    def __init_subclass__(cls, abstract: bool = False) -> None:
-        super().__init_subclass__(abstract)
-        # Set on the class itself, so that `dataclass` does not write one without the threshold.
-        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
-
-    def __repr__(self) -> str:
-        return self.name
-
-
 def check_detector(detector: object) -> Detector:
     """`detector`, if it is one."""
     if not isinstance(detector, Detector):
@@ -310,12 +269,3 @@ def load_detector(path: FilePath, fn: object = None) -> Detector:
         cause = f"it lacks the key {error}" if isinstance(error, KeyError) else str(error)
         raise ValueError(f"{path} is not a detector that rocopt can read: {cause}.") from None
     return detector if fn is None else detector.with_function(fn)
-
-
-def log_of(name: str, value: float | None, log_value: float | None) -> float | None:
-    """The log of a threshold that may be given on either scale."""
-    if value is not None and log_value is not None:
-        raise ValueError(f"Give {name} or log_{name}, not both.")
-    if value is not None:
-        return math.log(positive(name, value))
-    return None if log_value is None else real_number(f"log_{name}", log_value)

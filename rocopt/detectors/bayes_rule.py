@@ -11,15 +11,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rocopt.base.arguments import label_text, probability, real_number
+from rocopt.base.spelling import for_stdout
 from rocopt.compute.axes import PerRow
 from rocopt.compute.caches import cached
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.namespaces import Namespace
 from rocopt.compute.purity import pure_program
 from rocopt.detectors.analysed import Analysed, PerDataset
-from rocopt.detectors.base import Rule, ScoreDetector, Scores
+from rocopt.detectors.base import Rule, Scores
 from rocopt.detectors.bayesian import BayesFactor
 from rocopt.detectors.needs import Needs, require_proper
+from rocopt.detectors.score_detector import ScoreDetector
 from rocopt.detectors.statistic import UserFunction
 from rocopt.models import BaseModel
 from rocopt.models.axes import Dataset, Datasets, Params, RowParams
@@ -119,7 +121,7 @@ class Costs:
     def __repr__(self) -> str:
         values = {name: getattr(self, name) for name in ("pi0", "c10", "c01", "c00", "c11")}
         shown = (f"{k}=f(θ)" if callable(v) else f"{k}={v:g}" for k, v in values.items() if v)
-        return f"Costs({', '.join(shown)})"
+        return for_stdout(f"Costs({', '.join(shown)})")
 
 
 def _rewarded(h: int) -> str:

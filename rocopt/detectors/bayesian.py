@@ -6,10 +6,10 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from rocopt.base.arguments import one_of, probability, real_number
+from rocopt.base.arguments import log_of, one_of, probability, real_number
 from rocopt.compute.namespaces import AnyArray, Namespace, log_mixture
 from rocopt.detectors.analysed import Analysed, PerDataset
-from rocopt.detectors.base import Detector, Rule, Scores, log_of
+from rocopt.detectors.base import Detector, Rule, Scores
 from rocopt.detectors.needs import Needs, require_likelihood_ratio, require_proper
 from rocopt.detectors.ratios import RatioTest, from_log, shown
 from rocopt.models import BaseModel

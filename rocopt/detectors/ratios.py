@@ -6,9 +6,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from rocopt.base.arguments import log_of
 from rocopt.compute.namespaces import Namespace
 from rocopt.detectors.analysed import Analysed
-from rocopt.detectors.base import Detector, Rule, Scores, log_of
+from rocopt.detectors.base import Detector, Rule, Scores
 from rocopt.detectors.needs import Needs, require_likelihood_ratio
 from rocopt.detectors.statistic import model_scores, require_statistic
 from rocopt.models import BaseModel

@@ -14,8 +14,9 @@ from rocopt.compute.kernels import kernel
 from rocopt.compute.namespaces import Namespace
 from rocopt.compute.nodes import Node
 from rocopt.detectors.analysed import Analysed
-from rocopt.detectors.base import Detector, ScoreDetector, Scores
+from rocopt.detectors.base import Detector, Scores
 from rocopt.detectors.needs import Needs
+from rocopt.detectors.score_detector import ScoreDetector
 from rocopt.models import BaseModel
 from rocopt.models.axes import Dataset, Datasets
 from rocopt.models.base import fresh_callable, scalar

@@ -10,6 +10,7 @@ from scipy.special import ndtr
 
 from rocopt.base.arguments import probability
 from rocopt.base.display import estimate
+from rocopt.base.spelling import for_stdout
 from rocopt.compute.axes import Indices, Mask, PerRow
 from rocopt.compute.kernels import to_host
 from rocopt.compute.lanes import lanes_first
@@ -53,7 +54,7 @@ class Risk:
         return self.value
 
     def __repr__(self) -> str:
-        return (
+        return for_stdout(
             f"{self.detector.name}: risk {estimate(self.value, self.interval)} at "
             f"π0 = {self.pi0:.3g}, with PFA {self.pfa:.3g} and PD {self.pd:.3g}"
         )

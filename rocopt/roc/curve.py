@@ -69,7 +69,7 @@ class Curve:
 
     @property
     def auc_error(self) -> float:
-        """DeLong's standard error; NaN if a side has a single score."""
+        """DeLong's standard error; NaN if a hypothesis has a single score."""
         return self._area[1]
 
     @property

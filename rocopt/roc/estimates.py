@@ -42,7 +42,7 @@ class Estimate:
 
     @property
     def variance(self) -> float:
-        """DeLong's form; NaN where a side has a single dataset."""
+        """DeLong's form; NaN where a hypothesis has a single dataset."""
         if min(self.h0.size, self.h1.size) < 2:
             return math.nan
         return sum(float(side.var(ddof=1)) / side.size for side in (self.h0, self.h1)) + self.extra

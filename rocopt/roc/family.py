@@ -237,7 +237,7 @@ class Family:
         return [float(lowest), *(float(pfa) for pfa in grid if pfa > lowest * (1 + 1e-9))]
 
     def _default_thresholds(self) -> np.ndarray:
-        """Quantiles of the finite scores of all columns, from a few thousand rows a side."""
+        """Quantiles of the finite scores of all columns, from a few thousand rows of H0 and H1."""
         folds, parts = self.folds, []
         for scores, failed in ((folds.h0, folds.h0_failed), (folds.h1, folds.h1_failed)):
             rows = np.flatnonzero(~failed)

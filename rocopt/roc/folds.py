@@ -55,7 +55,8 @@ class Folds:
         self.count = 1 if self.columns == 1 else 2
         if min(self.n0, self.n1) < self.count**2:
             raise checks.TooFewDatasets(
-                f"Choosing a column needs at least 4 datasets a side, got {self.n0} and {self.n1}."
+                "Choosing a column needs at least 4 datasets per hypothesis, got "
+                f"{self.n0} and {self.n1}."
             )
         self._kept: dict[tuple[int, int], Ranked] = {}
 

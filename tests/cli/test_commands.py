@@ -167,7 +167,7 @@ def test_a_sweep_over_a_setting(command, no_figures):
 
 def test_a_plan_stops_or_runs_to_its_precision(command, no_figures):
     plan = "signal = 1.0" + SMALL + "[analysis]\npfas = 0.1\n[plan]\nhalf_width = 0.03\n"
-    assert "datasets a side" in command("study", "study.toml", study=plan).out
+    assert "datasets per hypothesis" in command("study", "study.toml", study=plan).out
     assert not Path("results").exists()
     command("study", "study.toml", study=plan + "run = true")
     (point,) = results()["operating_points"]

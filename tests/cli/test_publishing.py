@@ -118,7 +118,7 @@ def test_closed_forms_come_from_the_models_own_method():
 
     study = rocopt.run_study(MODEL, 1.0, 400, detectors=[rocopt.GLRT()], batch_size=200)
     own = Guessing(4)
-    study = replace(study, design=replace(study.design, model=own, source=own))
+    study = replace(study, design=replace(study.design, model=own, simulator=own))
     marks = rocopt.plot.theory(study, ax=Figure().add_subplot()).lines[-1]
     assert marks.get_label() == "coin, theory"
     np.testing.assert_array_equal(*marks.get_data())

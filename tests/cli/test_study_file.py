@@ -79,13 +79,13 @@ def test_deep_toml_is_refused_by_name(command, study):
 @pytest.mark.parametrize("key", ["detectors", "analysis.rates"])
 def test_ten_thousand_detectors_are_refused_by_the_limit(tmp_path, key):
     (path := tmp_path / "a.toml").write_text(f"{key} = {['GLRT(zeta=0.1)'] * 10_000}")
-    with pytest.raises(ValueError, match=f"{key} should have at most 100 entries, got 10,000"):
+    with pytest.raises(ValueError, match=f"{key} should have at most 256 entries, got 10,000"):
         read_study_file(path)
 
 
 def test_every_setting_of_a_study_has_a_key():
     missing = set(inspect.signature(rocopt.run_study).parameters) - set(StudyFile.model_fields)
-    assert missing == {"executor", "progress"}  # the scheduler, and the bar
+    assert missing == {"executor", "progress", "engine"}  # objects that only Python can give
 
 
 def test_a_file_from_windows_reads_the_same(tmp_path):
@@ -129,7 +129,8 @@ def test_the_imaging_example_is_the_default_model():
 def test_examples_name_real_things(path):
     file, builder = read_study_file(path), Builder(EXAMPLES)
     model = builder.model(file.model)
-    assert all(isinstance(builder.detector(d).requires(model), dict) for d in file.detectors or [])
+    for entry in file.detectors or []:
+        assert isinstance(builder.detector(entry).needs(model), rocopt.Needs)
 
 
 def test_own_code_travels_without_its_files(tmp_path):

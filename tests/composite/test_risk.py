@@ -68,9 +68,8 @@ def test_risk_intervals_cover_the_truth(simple):
 
 def test_failed_datasets_widen_the_interval(simple):
     status = np.where(np.arange(20_000) < 1000, rocopt.Status.NO_DENSITY, 0)
-    study = rocopt.Study(
-        simple.settings, simple.detectors, simple.h0, simple.h1 | {"status": status}
-    )
+    failures = {"status": status, "statuses": np.tile(status[:, None], len(simple.scorers))}
+    study = rocopt.Study(simple.settings, simple.detectors, simple.h0, simple.h1 | failures)
     found = rocopt.risk(study, BayesRule(COSTS))
     assert found.interval[0] < 1.1540653166837 < found.value - 0.1
 

@@ -26,8 +26,8 @@ def sample(xs=XS, **running):
         detect_many,
         sample,
         lambda **running: rocopt.check(MODEL, **running),
-        lambda **running: rocopt.power_envelope(MODEL, [0.5, 1.0], 0.1, datasets=500, **running),
-        lambda **running: rocopt.least_favourable(MODEL, [0.5, 1.0], 0.1, datasets=500, **running),
+        lambda **running: rocopt.power_envelope(MODEL, [0.5, 1.0], 0.1, datasets=1000, **running),
+        lambda **running: rocopt.least_favourable(MODEL, [0.5, 1.0], 0.1, datasets=1000, **running),
     ],
     ids=["detect_many", "sample", "check", "power_envelope", "least_favourable"],
 )

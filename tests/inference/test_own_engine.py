@@ -100,7 +100,7 @@ def test_it_gives_every_answer_of_a_detection():
     np.testing.assert_allclose(found.log_glrt01, -2 * XS[:, 0] ** 2, atol=1e-3)
     for b in 0.5, 0.123, 40.0:  # the last two are not among the powers that were stored
         np.testing.assert_allclose(found.log_fbf01(b), MODEL.exact_log_fbf01(XS, b), atol=1e-6)
-    assert np.isin(rocopt.glrt(MODEL, XS, engine=engine).params1, NODES).all()
+    assert np.isin(rocopt.glrt(MODEL, XS, engine=engine).mle, NODES).all()
 
 
 def test_it_runs_a_study_that_is_saved_and_checked(tmp_path):

@@ -65,12 +65,12 @@ def test_a_fixed_detector_has_no_surface(study):
         plot.surface(study, rocopt.GLRT())
 
 
-def test_comparison_skips_what_is_not_resolved(study, ax):
+def test_comparison_says_what_is_not_resolved(study, ax):
     plot.comparison(study, rocopt.GLRT2(), rocopt.GLRT(), [1e-9, 0.1], ax=ax)
-    pfa, gap = line(ax, "GLRT₂")
-    assert [*pfa] == [0.1]
+    pfa, gap = line(ax, "GLRT₂, not resolved at 1 of 2 points")
+    assert [*pfa] == [1e-9, 0.1]
     exact = synthetic.exact_pd(0.5, 0.1) - synthetic.exact_pd(2.0, 0.1)
-    assert gap == pytest.approx([exact], abs=0.035)
+    assert gap == pytest.approx([np.nan, exact], abs=0.035, nan_ok=True)
 
 
 def test_sweep_is_drawn_in_order(ax):

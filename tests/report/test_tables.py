@@ -58,8 +58,8 @@ def test_tied_scores_that_waste_pfa_are_noted():
     study = synthetic.study(2000, {rocopt.GLRT(): 1.0})
     sides = [side | {"scores_0": side["scores_0"].round()} for side in (study.h0, study.h1)]
     coarse = rocopt.Study(study.settings, study.detectors, *sides)
-    assert "less PFA" in str(report.table(coarse, 0.2))
-    assert "less PFA" not in str(report.table(study, 0.2))
+    assert "under its PFA" in str(report.table(coarse, 0.2))
+    assert "under its PFA" not in str(report.table(study, 0.2))
 
 
 def test_comparison_matches_the_closed_form(study):

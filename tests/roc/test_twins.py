@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from rocopt.roc import Family, roc_curve
+from rocopt.roc.weights import supported_thresholds
 
 pytestmark = pytest.mark.parametrize("seed", range(24))
 
@@ -94,7 +95,8 @@ def test_surface(seed):
     for surface in (family.surface(), family.surface([1 - 1e-12, -np.inf, 1.0, np.inf])):
         for column in range(3):
             pfa, pd = rates(h0[:, column], h1[:, column], weights, surface.thresholds)
-            assert surface.pfa[column] == pytest.approx(pfa)
+            known = supported_thresholds(h0[:, column], weights, surface.thresholds)
+            assert surface.pfa[column] == pytest.approx(np.where(known, pfa, np.nan), nan_ok=True)
             assert surface.pd[column] == pytest.approx(pd)
 
 

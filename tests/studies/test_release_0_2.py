@@ -39,10 +39,13 @@ def users_model(null=0.0):
 
 def answers(study):
     points = [study.operating_point(detector, 0.2) for detector in study.detectors]
+    sound = [side["status"] == rocopt.Status.OK for side in (study.h0, study.h1)]
     return {
         "detectors": [detector.name for detector in study.detectors],
         "failed": list(study.diagnostics.failed),
-        "sums": [float(np.nansum(s)) for d in study.detectors for s in study.scores(d)],
+        "sums": [
+            float(study.scores(d)[h][sound[h]].sum()) for d in study.detectors for h in (0, 1)
+        ],
         "pd": [value for point in points for value in (point.pd, *point.pd_interval)],
     }
 
@@ -56,8 +59,13 @@ def test_the_study_and_the_sweep_give_the_answers_that_they_gave(expected):
     before = snapshot(FOLDER)
     studies = rocopt.load(FOLDER / "study"), *rocopt.load(FOLDER / "sweep").studies
     for study, old in zip(studies, expected["studies"], strict=True):
-        for name, values in answers(study).items():
-            assert values == pytest.approx(old[name], rel=1e-9), name
+        new = answers(study)
+        assert new.pop("detectors") == old["detectors"]
+        assert new["failed"] == old["failed"]
+        assert new["sums"] == pytest.approx(old["sums"], rel=1e-9)
+        # A statistic now keeps the datasets on which only the likelihood failed, so its PD moves.
+        kept = 3 * sum(not detector.from_data_alone for detector in study.detectors)
+        assert new["pd"][:kept] == pytest.approx(old["pd"][:kept], rel=1e-9)
     assert snapshot(FOLDER) == before
 
 
@@ -87,7 +95,7 @@ def test_the_study_does_not_resume_but_merges_and_reports(tmp_path, monkeypatch)
         rocopt.run_study(users_model(), 1.0, 80, out=folder, **options)
     with pytest.warns(rocopt.FailedDatasets):
         more = rocopt.run_study(users_model(), 1.0, 60, seed=1, **options)
-    merged = rocopt.merge(rocopt.load(folder), more, out=tmp_path / "merged")
+    merged = rocopt.merge([rocopt.load(folder), more], out=tmp_path / "merged")
     assert merged.datasets == (120, 120)
     np.testing.assert_equal(answers(rocopt.load(tmp_path / "merged")), answers(merged))
     assert main(["report", str(folder)]) == 0

@@ -1,6 +1,6 @@
 """A study saved in format 1, which every later release must open. Never make it again.
 
-It holds 40 datasets a side of `GaussianMean(4)`, with a signal of 1.
+It holds 40 datasets per hypothesis of `GaussianMean(4)`, with a signal of 1.
 """
 
 import json
@@ -77,8 +77,10 @@ def test_a_detector_of_an_unknown_kind_keeps_its_scores(tmp_path):
 def test_the_files_are_plain_arrays_as_documented():
     files = sorted(FOLDER.glob("chunks/h1/*.npz"))
     rows = np.concatenate([np.load(file, allow_pickle=False)["rows"] for file in files])
-    for name, array in rocopt.load(FOLDER).h1.items():
-        np.testing.assert_array_equal(rows[name], array, strict=True)
+    loaded = rocopt.load(FOLDER).h1
+    assert set(loaded) == {*rows.dtype.names, "statuses"}  # which this release derives
+    for name in rows.dtype.names:
+        np.testing.assert_array_equal(rows[name], loaded[name], strict=True)
 
 
 def test_tables_and_plots_need_neither_a_model_nor_a_device():

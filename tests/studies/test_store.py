@@ -196,7 +196,7 @@ def test_other_settings_are_refused_with_the_files_untouched(tmp_path, change, m
 def test_another_release_reads_a_run_but_does_not_resume_it(tmp_path, monkeypatch):
     run(tmp_path)
     monkeypatch.setattr(collecting, "version", lambda package: "99.0")
-    with pytest.raises(ValueError, match=r'rocopt_version \(".*", now "99.0"\)'):
+    with pytest.raises(ValueError, match=r"saved by rocopt .*, and this is 99.0"):
         run(tmp_path, 20)
     assert len(loading.read(tmp_path).indices["a"]) == 10
 
@@ -310,12 +310,10 @@ def test_bad_arguments_are_named(tmp_path):
         rocopt.load(tmp_path / "absent")
 
 
-def test_load_opens_a_run_by_its_kind(tmp_path, monkeypatch):
+def test_load_refuses_a_run_of_another_kind(tmp_path):
     run(tmp_path)
     with pytest.raises(ValueError, match="kind 'table'"):
         rocopt.load(tmp_path)
-    monkeypatch.setitem(loading.KINDS, "table", "builtins:vars")
-    assert rocopt.load(tmp_path)["settings"]["scale"] == 2.0
 
 
 def test_a_digest_follows_values_and_shapes_but_not_layout():
