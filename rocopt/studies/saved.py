@@ -25,6 +25,8 @@ from rocopt.studies.study import Study
 
 #: A score that needs nothing of any model, for a design whose detectors are still to come.
 _NO_DETECTOR = Statistic(lambda x: 0.0)
+#: The settings that a study reads after it has been opened. Every release has saved them.
+_SETTINGS = "model", "truth", "null_signal", "signal", "draws", "sampler", "evaluations", "min_pfa"
 
 
 def manifest_of(design: Design) -> dict[str, Any]:
@@ -70,6 +72,8 @@ def open_study(saved: Saved, parts: Sequence[Part] = ()) -> Study:
     scorers = [{"detector": found} for found in settings.pop("detectors")]
     columns = settings.pop("columns")
     del settings["precision"], settings["rocopt_version"]
+    if missing := [key for key in _SETTINGS if key not in settings]:
+        raise KeyError(missing[0])
     examples = Examples.from_json(known["examples"]) if "examples" in known else None
     detectors = tuple(saved_detector(found, examples) for found in known.get("detectors", scorers))
     distinct = list(dict.fromkeys(detector.scorer for detector in detectors))

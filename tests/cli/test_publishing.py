@@ -179,3 +179,17 @@ def test_a_file_that_is_replaced_keeps_its_link_and_its_permissions(tmp_path):
     rocopt.GLRT().save(link, overwrite=True)
     assert rocopt.load_detector(real) == rocopt.GLRT()
     assert real.stat().st_mode & 0o777 == 0o640
+
+
+def test_merge_joins_studies_of_other_seeds_and_refuses_to_count_one_twice(command):
+    for seed in 0, 1:
+        command("study", "study.toml", "--seed", seed, "--out", f"part{seed}", study=STUDY)
+    assert command("merge", "part0", "part1", "--out", "whole").status == 0
+    parts = [rocopt.load(f"part{seed}").scores(rocopt.GLRT())[1] for seed in (0, 1)]
+    np.testing.assert_array_equal(rocopt.load("whole").scores(rocopt.GLRT())[1], np.hstack(parts))
+    published = contents("whole")
+    assert {"results.json", "roc.png"} <= set(published)
+
+    assert command("merge", "part0", "part1", "--out", "whole").status != 0
+    assert contents("whole") == published
+    assert "count datasets twice" in command("merge", "part0", "part0", "--out", "twice").err

@@ -100,3 +100,24 @@ def test_the_study_does_not_resume_but_merges_and_reports(tmp_path, monkeypatch)
     np.testing.assert_equal(answers(rocopt.load(tmp_path / "merged")), answers(merged))
     assert main(["report", str(folder)]) == 0
     assert (folder / "roc.png").exists()
+
+
+@pytest.mark.parametrize("kind", ["study", "sweep"])
+def test_a_manifest_without_one_of_its_keys_opens_or_is_named(kind, tmp_path):
+    folder = shutil.copytree(FOLDER / kind, tmp_path / kind)
+    path = folder / "manifest.json"
+    whole, refusals = json.loads(path.read_text()), []
+    shortened = [without(whole, key) for key in whole]
+    shortened += [whole | {"settings": without(whole["settings"], k)} for k in whole["settings"]]
+    for manifest in shortened:
+        path.write_text(json.dumps(manifest))
+        try:
+            repr(rocopt.load(folder))
+        except ValueError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert [text for text in refusals if str(folder) not in text] == []
+
+
+def without(mapping, key):
+    return {name: value for name, value in mapping.items() if name != key}
