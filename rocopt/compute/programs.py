@@ -157,8 +157,15 @@ def sketch(rows: np.ndarray) -> PerRow:
     return (rows / scale[:, None] * weights).sum(1) + np.log(scale)
 
 
-def _graph(traced: ClosedJaxpr | Jaxpr, arguments: Sequence[_Value]) -> list[_Value]:
-    """The outputs of a jaxpr, as nodes that lead back to its `arguments`."""
+def _graph(
+    traced: ClosedJaxpr | Jaxpr, arguments: Sequence[_Value], caller: object = None
+) -> list[_Value]:
+    """The outputs of a jaxpr, as nodes that lead back to its `arguments`.
+
+    A library's function has none of the user's lines, so its nodes get the stack of its `caller`.
+    """
+    if caller is not None and _is_users(traced):
+        caller = None
     jaxpr = getattr(traced, "jaxpr", traced)
     constants = map(_constant, getattr(traced, "consts", ()))
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
@@ -167,28 +174,32 @@ def _graph(traced: ClosedJaxpr | Jaxpr, arguments: Sequence[_Value]) -> list[_Va
         return [_constant(name.val) if isinstance(name, Literal) else known[name] for name in names]
 
     for equation in jaxpr.eqns:
-        known.update(zip(equation.outvars, _results(equation, read(equation.invars)), strict=True))
+        stack = equation.source_info.traceback if caller is None else caller
+        results = _results(equation, read(equation.invars), stack)
+        known.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)
 
 
-def _results(equation: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
-    name, bodies, stack = equation.primitive.name, _bodies(equation), equation.source_info.traceback
+def _results(equation: JaxprEqn, inputs: list[_Value], stack: object) -> list[_Value]:
+    name, bodies = equation.primitive.name, _bodies(equation)
     if name in _CALLS:
-        return _graph(bodies[0], inputs)
+        return _graph(bodies[0], inputs, stack)
     # NumPyro orders a distribution's arrays differently in each process. The results of a branch
     # or a scan are therefore tied to what they compute, and not to their positions.
     if name == "cond":
-        branches = zip(*(_graph(body, inputs[1:]) for body in bodies), strict=True)
+        branches = zip(*(_graph(body, inputs[1:], stack) for body in bodies), strict=True)
         return [_operation(name, [inputs[0], *results], stack) for results in branches]
     if name == "scan":
-        results = _graph(bodies[0], [_operation("step", [value], stack) for value in inputs])
+        steps = [_operation("step", [value], stack) for value in inputs]
+        results = _graph(bodies[0], steps, stack)
         pairs = zip(results, bodies[0].out_avals, equation.outvars, strict=True)
         carry = [result for result, inner, outer in pairs if _same_shape(inner, outer.aval)]
         label = f"scan {equation.params['length']} {equation.params['reverse']}"
         return [_operation(label, [result, *carry], stack) for result in results]
     for body in list(bodies):
         count = len(getattr(body, "jaxpr", body).invars)
-        inputs = inputs + _graph(body, [_operation(f"inner {i}", inputs) for i in range(count)])
+        inner = [_operation(f"inner {i}", inputs) for i in range(count)]
+        inputs = inputs + _graph(body, inner, stack)
     outputs = [variable.aval.str_short() for variable in equation.outvars]
     whole = _operation(f"{name} {_settings(equation)} {outputs}", inputs, stack)
     if len(outputs) == 1:

@@ -64,7 +64,7 @@ def collect(
             add tasks or change counts, but must keep the widths, which `saved_width` gives.
         out: A folder to save each chunk in as it finishes. Chunks found there are not run again.
         manifest: Needed with `out`: plain JSON values that fix the rows, so no counts. A folder
-            saved with others is refused. "kind" selects the opener in `loading.KINDS`.
+            saved with others is refused. "kind" tells `rocopt.load` how to open it.
             "fingerprint", if present, is from `models.identity`, and may differ by rounding.
             "about", if present, is saved anew by each run and is not compared. For input data,
             use `matching.digest`.

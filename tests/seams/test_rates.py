@@ -14,7 +14,7 @@ from rocopt import FBF, GLRT, PLR, BayesFactor, Statistic
 
 def test_one_detectors_failures_leave_the_others_alone():
     model = rocopt.Model(
-        lambda x, eta: jnp.where(x[0] > 0.5, jnp.nan, -jnp.sum((x - eta) ** 2) / 2),
+        lambda x, eta: jnp.where((x[0] > 0.5) & (eta != 0), jnp.nan, -jnp.sum((x - eta) ** 2) / 2),
         dist.Normal(0.0, 1.0),
         0.0,
         lambda key, eta: eta + jax.random.normal(key, (4,)),

@@ -88,6 +88,16 @@ def test_noise_that_tracing_would_freeze_is_refused(simulate, cause):
         rocopt.run_study(normal_model(simulate=simulate), 0.5, 100, detectors=SUM)
 
 
+def test_a_draw_with_a_key_of_ones_own_is_shown_by_its_line():
+    def simulate(key, eta):
+        noise = jax.random.normal(jax.random.key(0), (4,))
+        return eta + noise
+
+    line = simulate.__code__.co_firstlineno + 1
+    with pytest.raises(ValueError, match=rf"test_user_code.py\D*{line}"):
+        rocopt.run_study(normal_model(simulate=simulate), 0.5, 100, detectors=SUM)
+
+
 def test_a_statistic_with_outside_noise_is_refused():
     dithered = Statistic(lambda x: x.sum() + RNG.normal())
     with pytest.raises(ValueError, match="outside JAX"):
