@@ -5,7 +5,7 @@ fills a CPU's vector units and a GPU's threads.
 """
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,11 @@ from jax.typing import DTypeLike
 from rocopt.compute.axes import LanesLast, Mask, Matrices, PerLane, PyTree, RowsFirst, Vectors
 from rocopt.compute.platform import on_cpu
 
+Tree = TypeVar("Tree")
+
+#: Sums of up to this many terms are written out term by term.
 _LONGEST_UNROLLED = 12
+#: Matrices up to this size are factored across the lanes, and larger ones by LAPACK.
 _LARGEST_BY_LANES = 16
 
 
@@ -48,6 +52,15 @@ def where_rows(condition: Mask, first: RowsFirst, second: RowsFirst) -> RowsFirs
         return np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b)
 
     return jax.tree.map(pick, first, second)
+
+
+def materialised(tree: Tree) -> Tree:
+    """The same arrays, computed once and stored, behind an optimisation barrier.
+
+    XLA otherwise fuses an array's producer into each of its consumers. That repeats the work for
+    every consumer, and on a CPU a fused loop with many inputs loses its vector instructions.
+    """
+    return jax.lax.optimization_barrier(tree)
 
 
 def fusion_barrier(x: Array) -> Array:
@@ -101,13 +114,14 @@ def identity(size: int, dtype: DTypeLike) -> Annotated[Array, "size size 1"]:
 
 
 def each_matrix(function: Callable[[Array], PyTree], matrices: Matrices) -> RowsFirst:
-    """A LAPACK routine on each lane's matrix. Its results have the lanes first."""
+    """Apply a LAPACK routine to each lane's matrix. The results have the lanes first."""
     if on_cpu():  # one at a time stays in cache, and needs no lock
         return jax.lax.map(function, lanes_first(matrices))
     return jax.vmap(function, -1)(matrices)
 
 
 def _factor_and_inverse(matrix: Array) -> tuple[Array, Array]:
+    """One matrix's lower Cholesky factor and the inverse of that factor, by LAPACK."""
     root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     return root, solve_triangular(root, jnp.eye(len(root), dtype=root.dtype), lower=True)
 
@@ -124,6 +138,7 @@ def cholesky(matrix: Matrices | np.ndarray) -> tuple[Matrices, Matrices]:
     rows = jnp.arange(size)[:, None, None]
 
     def eliminate(k: Array, table: Array) -> Array:
+        """Scale row k by its pivot's root, and clear column k in the rows below it."""
         pivot_row = table[k] * jax.lax.rsqrt(table[k, k])
         below = table - pivot_row[:size, None] * pivot_row
         return jnp.where(rows > k, below, jnp.where(rows == k, pivot_row, table))
