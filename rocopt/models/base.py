@@ -8,10 +8,13 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from rocopt.compute.axes import PerLane
 from rocopt.compute.lanes import lanes_last
 from rocopt.compute.lanewise import lanewise
 from rocopt.compute.nodes import Node
+from rocopt.models.axes import Dataset, Datasets, DatasetShapes, LaneParams, Params, Summaries
 from rocopt.models.space import Space
 
 
@@ -20,6 +23,11 @@ class BaseModel(Node):
 
     A subclass sets `spaces` and `shared`, and defines `log_density` and `draw_data`. To be faster
     it may override `summarise` and `log_densities` together, and lower `precision`.
+
+    Attributes:
+        spaces: The parameters and the prior of H0, and those of H1.
+        shared: The names of the parameters that are the same quantity under both hypotheses.
+        precision: The floating-point type in which `log_densities` is first evaluated.
     """
 
     spaces: tuple[Space, Space]
@@ -32,27 +40,27 @@ class BaseModel(Node):
     #: Whether `log_density` and `draw_data` are the same functions under both hypotheses.
     one_family: ClassVar[bool] = False
 
-    def log_density(self, h: int, x: Any, params: Any) -> Array:
+    def log_density(self, h: int, x: Dataset, params: Params) -> Array:
         """log p(x | params) for one dataset."""
         raise NotImplementedError
 
-    def draw_data(self, h: int, key: Array, params: Any) -> Any:
+    def draw_data(self, h: int, key: Array, params: Params) -> Dataset:
         """One simulated dataset."""
         raise NotImplementedError
 
-    def summarise(self, xs: Any) -> Any:
+    def summarise(self, xs: Datasets) -> Summaries:
         """What the likelihood needs of a batch of datasets, computed once, with the lanes last."""
         return lanes_last(xs)
 
-    def log_densities(self, h: int, summaries: Any, params: Any) -> Array:
+    def log_densities(self, h: int, summaries: Summaries, params: LaneParams) -> PerLane:
         """`log_density` in every lane, up to a constant that is the same for both hypotheses."""
         return lanewise(partial(self.log_density, h), summaries, params)
 
-    def check_data(self, x: Any) -> None:
+    def check_data(self, x: DatasetShapes) -> None:
         """Raise if one dataset, given by its shapes and types, cannot be this model's."""
 
     def tail_proposals(self) -> tuple["BaseModel", ...]:
-        """The models to draw H0's rare events from. Each has this model's H0 as its own."""
+        """Models whose H1 is an importance proposal for rare false alarms. They share this H0."""
         return (self,)
 
     def closed_forms(
@@ -65,7 +73,7 @@ class BaseModel(Node):
         """
         return {}
 
-    def null_params(self, params1: Any, params0: Any) -> Any:
+    def null_params(self, params1: Params, params0: Params) -> Params:
         """H0's parameters in the LR chain: its own, with the shared ones taken from H1's."""
         if not self.shared:
             return params0
@@ -87,7 +95,7 @@ class BaseModel(Node):
         return True
 
     def refreshed(self) -> "BaseModel":
-        """The model read again, if its prior comes from a user's code and that has changed."""
+        """The model itself, or a rebuilt one if the user's code behind its prior has changed."""
         return self
 
     @property
@@ -106,6 +114,7 @@ class BaseModel(Node):
 
     @property
     def has_own_null_parameters(self) -> bool:
+        """Whether H0 has a free parameter that it does not share with H1."""
         return any(name not in self.shared for name in self.spaces[0].names)
 
     @property
@@ -116,19 +125,23 @@ class BaseModel(Node):
 
 
 def label_of(model: BaseModel) -> str:
-    """Its `repr`, without the address that a default one holds, which changes with each run."""
+    """The model's `repr`, without any memory address, which would change with each run."""
     return re.sub(" at 0x[0-9a-fA-F]+", "", repr(model))
 
 
-def fresh_callable(function: Any, argument: str, signature: str) -> Callable[..., Any]:
-    """A user's function, as a new object: a rebuilt model then reads its globals afresh."""
+def fresh_callable(function: object, argument: str, signature: str) -> Callable[..., Any]:
+    """Check that a user's `function` is callable, and wrap it in a new object.
+
+    Compiled code is cached by that object, so a rebuilt model reads the function's globals afresh.
+    `argument` and `signature` are for the error message.
+    """
     if not callable(function):
         raise TypeError(f"{argument} must be a function {signature}, got {function!r}.")
     return partial(function)
 
 
-def scalar(value: Any, what: str) -> Array:
-    """The single real number that a user's function must return."""
+def scalar(value: ArrayLike, what: str) -> Array:
+    """Check that a user's function, named by `what`, returned one real number."""
     value = jnp.asarray(value)
     if value.shape != () or jnp.iscomplexobj(value):
         raise ValueError(
@@ -139,8 +152,8 @@ def scalar(value: Any, what: str) -> Array:
     return value.astype(float)
 
 
-def check_model(model: Any, argument: str = "model") -> BaseModel:
-    """`model`, if it is one."""
+def check_model(model: object, argument: str = "model") -> BaseModel:
+    """Return `model`, or raise a `TypeError` that names the `argument` if it is not a model."""
     if not isinstance(model, BaseModel):
         raise TypeError(f"{argument} must be a rocopt.Model or rocopt.Composite, got {model!r}.")
     return model

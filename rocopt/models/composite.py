@@ -1,18 +1,18 @@
 """Two hypotheses that each have a likelihood and parameters of their own."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from jax import Array
 
 from rocopt.compute.nodes import Node
+from rocopt.models.axes import Dataset, LogLikelihood, Params, PriorLike, Simulator
 from rocopt.models.base import BaseModel, fresh_callable, scalar
 from rocopt.models.priors import IndependentPrior
 from rocopt.models.space import Space
 
 
 class Hypothesis(Node):
-    """One side of a `Composite` test.
+    """One of the two hypotheses of a `Composite` test.
 
     Args:
         log_likelihood: `log_likelihood(x, theta)` for one dataset, in JAX. Keep every constant
@@ -26,9 +26,9 @@ class Hypothesis(Node):
 
     def __init__(
         self,
-        log_likelihood: Callable[[Any, Any], Any],
-        prior: Any = None,
-        simulate: Callable[[Array, Any], Any] | None = None,
+        log_likelihood: LogLikelihood,
+        prior: PriorLike | None = None,
+        simulate: Simulator | None = None,
     ) -> None:
         self.log_likelihood = fresh_callable(log_likelihood, "log_likelihood", "(x, theta)")
         self.simulate = (
@@ -53,10 +53,10 @@ class Composite(BaseModel):
         self.h0, self.h1 = h0, h1
         self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
         shapes = []
-        for label, side in ("h0", h0), ("h1", h1):
-            if not isinstance(side, Hypothesis):
-                raise TypeError(f"{label} must be a rocopt.Hypothesis, got {side!r}.")
-            shapes.append(side.space.shapes if side.space.prior.named else {})
+        for label, hypothesis in ("h0", h0), ("h1", h1):
+            if not isinstance(hypothesis, Hypothesis):
+                raise TypeError(f"{label} must be a rocopt.Hypothesis, got {hypothesis!r}.")
+            shapes.append(hypothesis.space.shapes if hypothesis.space.prior.named else {})
         for name in self.shared:
             if name not in shapes[0] or shapes[0][name] != shapes[1].get(name):
                 raise ValueError(
@@ -72,10 +72,10 @@ class Composite(BaseModel):
     def can_simulate(self) -> bool:
         return self.h0.simulate is not None and self.h1.simulate is not None
 
-    def log_density(self, h: int, x: Any, params: Any) -> Array:
+    def log_density(self, h: int, x: Dataset, params: Params) -> Array:
         return scalar((self.h0, self.h1)[h].log_likelihood(x, params), f"h{h}'s log_likelihood")
 
-    def draw_data(self, h: int, key: Array, params: Any) -> Any:
+    def draw_data(self, h: int, key: Array, params: Params) -> Dataset:
         simulate = (self.h0, self.h1)[h].simulate
         if simulate is None:
             raise ValueError(f"h{h} cannot simulate data: give it simulate=(key, theta).")

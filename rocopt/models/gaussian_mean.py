@@ -1,16 +1,18 @@
 """The mean of Gaussian samples, for which every statistic has a closed form."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from rocopt.base.arguments import positive, whole_number
+from rocopt.compute.axes import PerLane
+from rocopt.models.axes import Dataset, DatasetShapes, Params
 from rocopt.models.model import Model
 
 
@@ -18,6 +20,11 @@ class GaussianMean(Model):
     """`samples` values from N(η, noise_sd²). H0 is η = 0, and H1 is η ~ N(0, prior_sd²).
 
     The methods whose names start with `exact_` take datasets of shape (..., samples).
+
+    Args:
+        samples: The number of independent values in a dataset.
+        prior_sd: The standard deviation of η under H1.
+        noise_sd: The known standard deviation of each value about η.
     """
 
     static = ("samples",)
@@ -28,13 +35,13 @@ class GaussianMean(Model):
         self.noise_sd = np.float64(positive("noise_sd", noise_sd))
         self._set_parameters(dist.Normal(0.0, self.prior_sd), 0.0)
 
-    def log_likelihood(self, x: Any, eta: Any) -> Array:
+    def log_likelihood(self, x: Dataset, eta: Params) -> Array:
         return jnp.sum(jax.scipy.stats.norm.logpdf(x, eta, self.noise_sd))
 
-    def simulate(self, key: Array, eta: Any) -> Array:
+    def simulate(self, key: Array, eta: Params) -> Array:
         return eta + self.noise_sd * jax.random.normal(key, (self.samples,))
 
-    def check_data(self, x: Any) -> None:
+    def check_data(self, x: DatasetShapes) -> None:
         shapes = [(self.samples,), ()] if self.samples == 1 else [(self.samples,)]
         if getattr(x, "shape", None) not in shapes or x.dtype.kind == "c":
             raise ValueError(
@@ -42,42 +49,48 @@ class GaussianMean(Model):
                 f"got shape {jax.tree.map(lambda a: a.shape, x)}."
             )
 
-    def summarise(self, xs: Array) -> Array:
+    def summarise(self, xs: Array) -> PerLane:
         return xs.reshape(len(xs), -1).mean(1)
 
-    def log_densities(self, h: int, summaries: Array, params: Array) -> Array:
+    def log_densities(self, h: int, summaries: PerLane, params: PerLane) -> PerLane:
         return -self.samples / 2 * ((summaries - params) / self.noise_sd) ** 2
 
-    def _standardised(self, x: Any) -> tuple[np.ndarray, float]:
+    def _standardised(self, x: ArrayLike) -> tuple[np.ndarray, float]:
         """The z-score of the mean, and the prior's variance on that scale."""
-        unit = self.noise_sd / np.sqrt(self.samples)
-        return np.atleast_1d(x).mean(-1) / unit, float(self.prior_sd / unit) ** 2
+        standard_error = self.noise_sd / np.sqrt(self.samples)
+        z = np.atleast_1d(x).mean(-1) / standard_error
+        return z, float(self.prior_sd / standard_error) ** 2
 
-    def exact_log_fbf01(self, x: Any, b: float) -> np.ndarray:
-        """log FBF(b), for b ≥ 0."""
+    def exact_log_fbf01(self, x: ArrayLike, b: float) -> np.ndarray:
+        """The log fractional Bayes factor of H0 to H1 for each dataset, at the fraction b ≥ 0."""
         z, g = self._standardised(x)
         return np.log((1 + g) / (1 + b * g)) / 2 + z**2 / 2 * (b * b / (1 / g + b) - g / (1 + g))
 
-    def exact_log_bf01(self, x: Any) -> np.ndarray:
-        """log BF."""
+    def exact_log_bf01(self, x: ArrayLike) -> np.ndarray:
+        """The log Bayes factor of H0 to H1 for each dataset."""
         return self.exact_log_fbf01(x, 0.0)
 
-    def exact_log_glrt01(self, x: Any) -> np.ndarray:
-        """log GLRT."""
+    def exact_log_glrt01(self, x: ArrayLike) -> np.ndarray:
+        """The log generalised likelihood ratio of H0 to H1 for each dataset."""
         return -(self._standardised(x)[0] ** 2) / 2
 
-    def exact_plr(self, x: Any, zeta: float) -> np.ndarray:
-        """PLR(ζ)."""
+    def exact_plr(self, x: ArrayLike, zeta: float) -> np.ndarray:
+        """PLR(ζ) for each dataset: the posterior probability that LR ≤ `zeta`."""
         z, g = self._standardised(x)
-        reach = np.sqrt(np.maximum(z**2 + 2 * np.log(zeta), 0))
+        half_width = np.sqrt(np.maximum(z**2 + 2 * np.log(zeta), 0))
         offset, sd = z / (1 + g), np.sqrt(g / (1 + g))
-        return ndtr((offset + reach) / sd) - ndtr((offset - reach) / sd)
+        return ndtr((offset + half_width) / sd) - ndtr((offset - half_width) / sd)
 
-    def exact_pd(self, signal: Any, pfa: Any) -> np.ndarray:
-        """The PD of the two-sided test on the mean, which the BF and the GLRT both are."""
+    def exact_pd(self, signal: ArrayLike, pfa: ArrayLike) -> np.ndarray:
+        """The PD of the two-sided test on the mean, which the BF and the GLRT both are.
+
+        Args:
+            signal: The true value of η.
+            pfa: The probability of a false alarm. It broadcasts against `signal`.
+        """
         shift = np.asarray(signal) * np.sqrt(self.samples) / self.noise_sd
-        edge = ndtri(np.asarray(pfa) / 2)
-        return ndtr(edge + shift) + ndtr(edge - shift)
+        lower_threshold = ndtri(np.asarray(pfa) / 2)
+        return ndtr(lower_threshold + shift) + ndtr(lower_threshold - shift)
 
     def closed_forms(
         self, pfa: np.ndarray | float, signal: Mapping[str, np.ndarray]

@@ -1,4 +1,4 @@
-"""Models that know the shape of their own posteriors, and guide the engine through them."""
+"""Models that supply their own global search and importance proposals to the engine."""
 
 from collections.abc import Callable
 from typing import Annotated, ClassVar, NamedTuple
@@ -16,9 +16,12 @@ class Proposal(NamedTuple):
     """Importance samples for one dataset, with the points on the last axis.
 
     Attributes:
+        params: The parameters at each point.
+        log_likelihood: The log likelihood there.
         log_ratio: The log of the prior's density over the proposal's.
-        log_terms: From b to the logs of terms whose mean estimates Z(b). Parameters with a
-            closed-form integral are already integrated out of them.
+        log_terms: A function of the power b. It gives the logs of terms whose mean estimates Z(b),
+            the prior mean of likelihood^b. Parameters with a closed-form integral are already
+            integrated out of them.
     """
 
     params: Params
@@ -28,10 +31,11 @@ class Proposal(NamedTuple):
 
 
 class GuidedModel(BaseModel):
-    """A model with its own global search and proposals, in place of a warm-up and a climb.
+    """A model whose own search and proposals replace the engine's warm-up and its optimiser.
 
-    The engine weights the proposals, so a poor one costs time but adds no bias. Each method takes
-    one dataset's part of the summaries. The parameters must be scalars.
+    The engine gives the proposals importance weights, so a poor one costs time but adds no bias.
+    Each method takes one dataset's part of the summaries, without a lane axis. The parameters must
+    be scalars.
     """
 
     guided = True
@@ -39,7 +43,11 @@ class GuidedModel(BaseModel):
     uniforms: ClassVar[int]
 
     def survey(self, h: int, summary: PyTree, power: Array | None) -> PyTree:
-        """What `propose` needs for prior · likelihood^power. With None, only what `peak` needs."""
+        """Search one dataset's likelihood, and return whatever `propose` and `peak` need.
+
+        The proposals will aim at prior · likelihood^power. If `power` is None, only `peak` will be
+        called.
+        """
         raise NotImplementedError
 
     def propose(
@@ -50,9 +58,10 @@ class GuidedModel(BaseModel):
         uniforms: Annotated[Array, "uniforms points"],
         ladder: tuple[float, ...],
     ) -> Proposal:
-        """A point for each column of `uniforms`.
+        """Draw one importance sample for each column of `uniforms`.
 
-        Each aims at a multiple of the survey's power, picked at random from `ladder`.
+        Each aims at the likelihood raised to the survey's power times an entry of `ladder`, picked
+        at random. The proposal's density is that of the mixture over the ladder.
         """
         raise NotImplementedError
 

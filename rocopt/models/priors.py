@@ -18,6 +18,7 @@ from rocopt.compute.lanes import unrolled_sum
 from rocopt.compute.nodes import Node
 from rocopt.models.axes import Params, PriorLike
 
+#: The internal name of the parameter of a prior that is one distribution, not a dict.
 UNNAMED = "eta"
 
 
@@ -33,7 +34,7 @@ class Visit(NamedTuple):
     step: Array | None = None
 
     def part(self, whole: ArrayLike) -> Any:
-        """What belongs to this visit, of an array that covers the whole parameter."""
+        """This step's slice of an array that covers the whole parameter, or else all of it."""
         return whole if self.step is None else jnp.asarray(whole)[self.step]
 
     def key(self, key: Array) -> Array:
@@ -42,7 +43,7 @@ class Visit(NamedTuple):
 
 
 class Visited(NamedTuple):
-    """What a walk found of one parameter. The steps of a series are stacked on a first axis."""
+    """A parameter's value in a walk, with the visitor's note. A series has its steps first."""
 
     value: Annotated[Array, "*parameter"]
     note: PyTree
@@ -56,7 +57,11 @@ Visitor = Callable[[Visit], tuple[Array, PyTree]]
 
 
 class Phase(dist.Distribution):
-    """The uniform distribution on the circle. Values lie in [−π, π], and chains wrap round."""
+    """The uniform distribution on the circle. Values lie in [−π, π], and chains wrap round.
+
+    Args:
+        batch_shape: The shape of an array of independent angles. By default there is one.
+    """
 
     support = constraints.circular
 
@@ -90,7 +95,7 @@ class Prior(Node):
         return is_proper(at.distribution)
 
     def padding(self, name: str) -> Annotated[np.ndarray, "*parameter, bool"] | None:
-        """A parameter's entries that have no prior and no effect, or None if there are none."""
+        """A mask of the parameter's entries that have no prior and no effect, or None if none."""
         return None
 
     def pack(self, values: Mapping[str, Any]) -> Params:
@@ -122,11 +127,12 @@ class IndependentPrior(Prior):
                     f"as numpyro.distributions.Normal(0.0, 1.0); got {site!r}."
                 )
         # Whole numbers, as in Normal(0, 1), are real parameters too.
-        sites = jax.tree.map(lambda x: np.array(x, np.result_type(x.dtype, float)), _arrays(sites))
+        sites = _as_numpy(sites)
+        sites = jax.tree.map(lambda x: np.array(x, np.result_type(x.dtype, float)), sites)
         leaves, self.layout = jax.tree.flatten(sites)
         # NumPyro orders a distribution's arrays differently in each process. Taking them by name
         # gives the same program every time, which the compilation cache relies on.
-        rank = {id(leaf): i for i, leaf in enumerate(_by_name(sites))}
+        rank = {id(leaf): i for i, leaf in enumerate(_arrays_by_name(sites))}
         by_name = sorted(range(len(leaves)), key=lambda i: rank.get(id(leaves[i]), -1))
         self.arrays = [leaves[i] for i in by_name]
         self.order = tuple(by_name.index(i) for i in range(len(leaves)))
@@ -136,6 +142,7 @@ class IndependentPrior(Prior):
 
     @property
     def sites(self) -> dict[str, dist.Distribution]:
+        """The distributions by name, rebuilt from `arrays`."""
         return jax.tree.unflatten(self.layout, [self.arrays[i] for i in self.order])
 
     def walk(self, visit: Visitor, scored: Collection[str] = ()) -> dict[str, Visited]:
@@ -147,21 +154,21 @@ class IndependentPrior(Prior):
         return walked
 
 
-def _arrays(tree: PyTree) -> PyTree:
+def _as_numpy(tree: PyTree) -> PyTree:
     return jax.tree.map(np.asarray, tree)
 
 
-def _by_name(item: object) -> Iterator[np.ndarray]:
+def _arrays_by_name(item: object) -> Iterator[np.ndarray]:
     """The arrays inside an object, in the alphabetical order of the attributes that hold them."""
     if isinstance(item, np.ndarray):
         yield item
     elif isinstance(item, list | tuple):
         for part in item:
-            yield from _by_name(part)
+            yield from _arrays_by_name(part)
     elif not isinstance(item, type):
         fields = item if isinstance(item, dict) else getattr(item, "__dict__", {})
         for name in sorted(fields):
-            yield from _by_name(fields[name])
+            yield from _arrays_by_name(fields[name])
 
 
 def is_proper(site: dist.Distribution) -> bool:

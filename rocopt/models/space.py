@@ -27,6 +27,7 @@ from rocopt.models.priors import (
 )
 from rocopt.models.sites import Site, describe, per_event
 
+#: The number of prior draws from which a space estimates the prior's moments and tails.
 SURVEY_DRAWS = 4096
 # The central 99.6% of a normal spans 4.3 interquartile ranges; of a Student t with 3 degrees of
 # freedom, 10.5; of a Cauchy, 159.
@@ -42,9 +43,16 @@ class Space(Node):
     """The map between u and the parameters, and the prior's density in u.
 
     Bounded parameters go through NumPyro's bijections, and angles are left unwrapped. An axis on
-    which the prior has heavy tails is also squeezed by asinh, so that u always has moments.
-    `mean`, `covariance` and `precision` are those of the prior in u; improper axes get a mean of
-    0, a variance of 1 and a precision of 0.
+    which the prior has heavy tails also goes through asinh((value − centre) / width), so that u
+    always has moments.
+
+    Attributes:
+        fixed: The values of the parameters that are not free, by name.
+        sites: The free parameters, in their order in u.
+        squeezed: The axes of u that go through asinh, with its `centre` and `width`.
+        mean: The prior's mean in u. It is 0 on improper axes.
+        covariance: The prior's covariance in u. Improper axes have a variance of 1.
+        precision: Its inverse on the proper axes, and 0 on the others.
     """
 
     static = ("sites", "squeezed", "runs_user_code")
@@ -58,14 +66,16 @@ class Space(Node):
         self.mean, self.covariance = np.zeros(self.size), np.eye(self.size)
         self.precision = np.zeros((self.size, self.size))
         if any(site.proper for site in self.sites):
-            self._survey(to_host(prior_draws(self)[1]))
+            self._estimate_moments(to_host(prior_draws(self)[1]))
 
     @property
     def size(self) -> int:
+        """The length of u."""
         return self.sites[-1].span.stop if self.sites else 0
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The names of the free parameters."""
         return tuple(site.name for site in self.sites)
 
     @property
@@ -76,6 +86,7 @@ class Space(Node):
 
     @property
     def improper(self) -> tuple[str, ...]:
+        """The names of the free parameters whose priors are improper."""
         return tuple(site.name for site in self.sites if not site.proper)
 
     def point(self, width: int) -> LaneParams:
@@ -91,6 +102,7 @@ class Space(Node):
         """The parameters at u, fixed ones included, and the prior's log density in u."""
         terms = []
         for axis in self.squeezed:
+            # The log Jacobian of width · sinh(u) is log(width · cosh(u)).
             terms.append(jnp.log(self.width[axis]) + jnp.logaddexp(u[axis], -u[axis]) - math.log(2))
             u = u.at[axis].set(self.centre[axis] + self.width[axis] * jnp.sinh(u[axis]))
 
@@ -190,18 +202,19 @@ class Space(Node):
         return jnp.where(at.part(padding), interior(at.distribution), value)
 
     def _with_unconstrained(self, at: Visit, value: Array) -> tuple[Array, Array]:
+        """A visitor's result: the value, and its unconstrained form as the note."""
         if self._site(at).circular:
             return value, value
         return value, biject_to(at.distribution.support).inv(value)
 
     def _joined(self, walked: Mapping[str, Visited]) -> Array:
-        """One vector of the unconstrained arrays that a walk noted."""
+        """Concatenate the unconstrained values that a walk noted into one vector."""
         noted = [site for site in self.sites if walked[site.name].note is not None]
         parts = [site.flatten(walked[site.name].note) for site in noted]
         return jnp.concatenate([jnp.zeros(0), *parts])
 
-    def _survey(self, draws: Annotated[np.ndarray, "draws size"]) -> None:
-        """Take the prior's location, spread and tails from its draws."""
+    def _estimate_moments(self, draws: Annotated[np.ndarray, "draws size"]) -> None:
+        """From the prior's draws, choose the heavy-tailed axes and then set the moments of u."""
         axes = np.flatnonzero(self.mask("proper"))
         draws = draws[:, axes]
         draws = draws[np.isfinite(draws).all(1)]
@@ -211,10 +224,12 @@ class Space(Node):
                 "are float32 arrays, give them as Python or NumPy numbers instead. If the null "
                 "sets the scale of a latent site to 0, write that site in non-centred form."
             )
-        low, first, median, third, high = np.quantile(draws, [0.002, 0.25, 0.5, 0.75, 0.998], 0)
-        heavy = (high - low > _HEAVY_TAILS * (third - first)) & (third > first)
+        quantiles = np.quantile(draws, [0.002, 0.25, 0.5, 0.75, 0.998], 0)
+        low, lower_quartile, median, upper_quartile, high = quantiles
+        interquartile = upper_quartile - lower_quartile
+        heavy = (high - low > _HEAVY_TAILS * interquartile) & (upper_quartile > lower_quartile)
         heavy &= ~self.mask("circular")[axes]
-        self.centre[axes], self.width[axes] = median, np.where(heavy, third - first, 1.0)
+        self.centre[axes], self.width[axes] = median, np.where(heavy, interquartile, 1.0)
         self.squeezed = tuple(axes[heavy].tolist())
         draws = np.where(heavy, np.arcsinh((draws - median) / self.width[axes]), draws)
         block = np.ix_(axes, axes)

@@ -2,23 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rocopt.compute import lanes
+from rocopt.compute.axes import PerLane
+from rocopt.compute.lanes import materialised
 
+Terms = Annotated[Array, "terms n n lanes"]
+
+#: Up to this many distinct entries in all the terms, the elimination is written out entry by entry.
 _SCALAR_ENTRIES = 200
+#: The number of columns in one panel of the blocked Cholesky factorisation.
 _PANEL = 10
-# Past this size, the columns would take longer to compile than LAPACK takes to run.
+#: Past this size, the columns would take longer to compile than LAPACK takes to run.
 _LARGEST_BY_COLUMNS = 100
-_barrier = jax.lax.optimization_barrier
 
 
-def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
-    """log det(I + Σ weights[k] · terms[k]), for symmetric terms of shape (k, n, n, lanes).
+def logdet_of_sum(weights: Sequence[PerLane], terms: Terms) -> PerLane:
+    """log det(I + Σ weights[k] · terms[k]) in each lane, for symmetric terms.
 
     The result is not finite where rounding leaves a pivot that is not positive, or on overflow.
     """
@@ -26,18 +31,20 @@ def logdet_of_sum(weights: Sequence[Array], terms: Array) -> Array:
     if len(terms) * size * (size + 1) / 2 <= _SCALAR_ENTRIES:
         return _by_entries(weights, terms)
     method = _by_columns if size <= _LARGEST_BY_COLUMNS else _by_lapack
-    return method(list(_barrier(jnp.stack(weights))), terms)
+    # Every entry of the sum reads the weights, so they are computed once and stored.
+    return method(list(materialised(jnp.stack(weights))), terms)
 
 
-def _weighted(weights: Sequence[Array], terms: Array, *index: Any) -> Any:
+def _weighted_sum(weights: Sequence[PerLane], terms: Terms, *index: int | slice) -> Any:
+    """The part at `index` of Σ weights[k] · terms[k]."""
     return sum(weight * terms[k, *index] for k, weight in enumerate(weights))
 
 
-def _by_entries(weights: Sequence[Array], terms: Array) -> Array:
-    """Scalar elimination. The barrier keeps it one loop with few inputs, which vectorises."""
+def _by_entries(weights: Sequence[PerLane], terms: Terms) -> PerLane:
+    """The log-determinant as the log of the product of the pivots of Gaussian elimination."""
     size = terms.shape[1]
     a: dict[tuple[int, int], Any] = {
-        (i, j): _weighted(weights, terms, i, j) + (i == j)
+        (i, j): _weighted_sum(weights, terms, i, j) + (i == j)
         for i in range(size)
         for j in range(i + 1)
     }
@@ -48,35 +55,43 @@ def _by_entries(weights: Sequence[Array], terms: Array) -> Array:
             for j in range(k + 1, i + 1):
                 a[i, j] -= ratio * a[j, k]
     pivots = [jnp.maximum(a[k, k], 0) for k in range(size)]
-    return jnp.log(_barrier(math.prod(pivots)))
+    # The barrier keeps the elimination one loop with few inputs, which XLA vectorises.
+    return jnp.log(materialised(math.prod(pivots)))
 
 
-def _by_columns(weights: Sequence[Array], terms: Array) -> Array:
-    """Cholesky's method, which writes each column once. Panels of them keep the program short.
+def _by_columns(weights: Sequence[PerLane], terms: Terms) -> PerLane:
+    """The log-determinant by blocked, left-looking Cholesky factorisation.
 
-    The barriers stop XLA from recomputing earlier columns inside later ones.
+    Each column is written once, and working in panels of columns keeps the program short. The
+    barriers stop XLA from recomputing earlier columns inside later ones.
     """
-    size, total = terms.shape[1], jnp.zeros((), terms.dtype)
+    size, log_det = terms.shape[1], jnp.zeros((), terms.dtype)
     columns: list[Array] = []  # column k holds rows k + 1 onwards
     for first in range(0, size, _PANEL):
-        stop, scales = min(first + _PANEL, size), []
-        panel = _weighted(weights, terms, slice(first, stop), slice(first, None))
+        stop, inverse_diagonal = min(first + _PANEL, size), []
+        panel = _weighted_sum(weights, terms, slice(first, stop), slice(first, None))
         if columns:
+            # Subtract the outer products of the earlier panels' columns.
             tails = (column[first - k - 1 :] for k, column in enumerate(columns))
-            panel = _barrier(panel - sum(tail[: stop - first, None] * tail for tail in tails))
+            panel = materialised(panel - sum(tail[: stop - first, None] * tail for tail in tails))
         for j in range(first, stop):
             row = panel[j - first, j - first :]
+            # For this panel's earlier columns: the entry in row j, and the entries below it.
             pairs = [(columns[k][j - k - 1], columns[k][j - k :]) for k in range(first, j)]
-            scales.append(_barrier(jax.lax.rsqrt(1 + row[0] - sum(a * a for a, _ in pairs))))
-            columns.append(_barrier((row[1:] - sum(a * b for a, b in pairs)) * scales[-1]))
-        total -= 2 * jnp.log(math.prod(scales))
-    return total
+            pivot = 1 + row[0] - sum(a * a for a, _ in pairs)
+            inverse_diagonal.append(materialised(jax.lax.rsqrt(pivot)))
+            below_pivot = row[1:] - sum(a * b for a, b in pairs)
+            columns.append(materialised(below_pivot * inverse_diagonal[-1]))
+        log_det -= 2 * jnp.log(math.prod(inverse_diagonal))
+    return log_det
 
 
-def _by_lapack(weights: Sequence[Array], terms: Array) -> Array:
+def _by_lapack(weights: Sequence[PerLane], terms: Terms) -> PerLane:
+    """The log-determinant from LAPACK's Cholesky factor of each lane's matrix."""
+
     def logdet(one: Array) -> Array:
         root = jax.lax.linalg.cholesky(one, symmetrize_input=False)
         return 2 * jnp.log(jnp.diagonal(root)).sum()
 
     identity = lanes.identity(terms.shape[1], terms.dtype)
-    return lanes.each_matrix(logdet, identity + _weighted(weights, terms))
+    return lanes.each_matrix(logdet, identity + _weighted_sum(weights, terms))

@@ -1,36 +1,52 @@
 """A likelihood that is a power of the determinant of a small Gram matrix."""
 
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
 
 from rocopt.compute import lanes
+from rocopt.compute.axes import PerLane
 from rocopt.compute.platform import on_cpu
-from rocopt.models.exoplanet.determinant import logdet_of_sum
+from rocopt.models.axes import Dataset, Datasets
+from rocopt.models.exoplanet.determinant import Terms, logdet_of_sum
 from rocopt.models.model import Model
 
+Blocks = Annotated[Array, "1+channels 1+channels n n lanes"]
+Intensities = Annotated[Array, "channels lanes"]
+
+#: The steps of reweighted least squares that choose the centre of an `Expansion`.
 _CENTRING_STEPS = 3
+#: About how many values of data to process at a time on a CPU.
 _CACHED_VALUES = 2**15
 
 
 class Gram(NamedTuple):
-    """log p(x|η) = −power · log det(Σ w_i w_j blocks[i, j]), where w = (1, −η_1, …, −η_L)."""
+    """One dataset, reduced to the inner products of its whitened data and profiles.
 
-    blocks: Any
-    power: Any
+    log p(x|η) = −power · log det(Σ w_i w_j blocks[i, j]), where w = (1, −η_1, …, −η_L). Index 0
+    stands for the data, and index l for the source's profile in channel l.
+    """
+
+    blocks: Annotated[Any, "1+channels 1+channels n n"]
+    power: Annotated[Any, "a number"]
 
 
 class Expansion(NamedTuple):
-    """The Gram matrix about `centre`, whitened there: I + Σ δ_l T_l + Σ δ_l δ_m T_lm."""
+    """A batch's Gram matrices as exact quadratics in δ = η − centre, whitened to I at δ = 0.
 
-    centre: Array
-    terms: Array
-    power: Array
+    The matrix is I + Σ δ_l T_l + Σ δ_l δ_m T_lm. `terms` holds every T_l, and then every T_lm with
+    l ≤ m.
+    """
+
+    centre: Intensities
+    terms: Terms
+    power: PerLane
 
 
 class GramModel(Model):
@@ -59,24 +75,27 @@ class GramModel(Model):
         self._simulator = None
         self._set_parameters(prior if prior.event_shape else prior.expand((channels,)), 0.0)
 
-    def gram(self, x: Any) -> Gram:
+    def gram(self, x: Dataset) -> Gram:
         """One dataset's Gram blocks."""
         return x
 
-    def log_likelihood(self, x: Any, eta: Any) -> Array:
+    def log_likelihood(self, x: Dataset, eta: ArrayLike) -> Array:
         blocks, power = self.gram(x)
         weights = jnp.append(1.0, -jnp.broadcast_to(jnp.asarray(eta), len(blocks) - 1))
         return -power * jnp.linalg.slogdet(jnp.einsum("i,j,ijab->ab", weights, weights, blocks))[1]
 
-    def summarise(self, xs: Any) -> Expansion:
+    def summarise(self, xs: Datasets) -> Expansion:
         # On a CPU, a few large datasets at a time stay in cache.
-        each = sum(leaf[0].size for leaf in jax.tree.leaves(xs))
-        group = 2 ** (_CACHED_VALUES // each).bit_length() if on_cpu() else 0
+        values_per_dataset = sum(leaf[0].size for leaf in jax.tree.leaves(xs))
+        group = 2 ** (_CACHED_VALUES // values_per_dataset).bit_length() if on_cpu() else 0
         blocks, power = lanes.lanes_last(jax.lax.map(self.gram, xs, batch_size=group))
         channels = range(len(blocks) - 1)
         start = jnp.zeros((len(channels), len(power)))
-        centre = jax.lax.fori_loop(0, _CENTRING_STEPS, lambda _, c: _refit(blocks, c), start)
-        rows, white = _whitened_at(blocks, centre)
+        centre = jax.lax.fori_loop(
+            0, _CENTRING_STEPS, lambda _, c: _reweighted_least_squares(blocks, c), start
+        )
+        rows, whitener = _whitened_at(blocks, centre)
+        # Each term of the expansion is one of these plus its transpose.
         halves = [-rows[1 + i] for i in channels] + [
             blocks[1 + i, 1 + j] / (1 + (i == j))
             for i, j in combinations_with_replacement(channels, 2)
@@ -84,28 +103,33 @@ class GramModel(Model):
 
         def whiten(half: Array) -> Array:
             term = half + lanes.transposed(half)
-            return lanes.matvec(white, lanes.transposed(lanes.matvec(white, term)))
+            return lanes.matvec(whitener, lanes.transposed(lanes.matvec(whitener, term)))
 
         return Expansion(centre, jax.lax.map(whiten, jnp.stack(halves)), power)
 
-    def log_densities(self, h: int, summaries: Expansion, params: Array) -> Array:
-        steps = list(jax.lax.optimization_barrier(params - summaries.centre))
-        weights = steps + [a * b for a, b in combinations_with_replacement(steps, 2)]
+    def log_densities(self, h: int, summaries: Expansion, params: Intensities) -> PerLane:
+        # Every weight and every entry of the determinant reads the differences, so they are stored.
+        deltas = list(lanes.materialised(params - summaries.centre))
+        weights = deltas + [a * b for a, b in combinations_with_replacement(deltas, 2)]
         return -summaries.power * logdet_of_sum(weights, summaries.terms)
 
 
-def _whitened_at(blocks: Array, eta: Array) -> tuple[Array, Array]:
-    """Each block row times the residual at η, and the inverse root of the Gram matrix there."""
+def _whitened_at(blocks: Blocks, eta: Intensities) -> tuple[Array, Array]:
+    """The residual's products at η, and the inverse Cholesky factor of the Gram matrix there.
+
+    The products are Σ_j w_j blocks[i, j] for each i: those with the data, and with each profile.
+    """
     rows = blocks[:, 0] - sum(e * blocks[:, 1 + i] for i, e in enumerate(eta))
     matrix = rows[0] - sum(e * rows[1 + i] for i, e in enumerate(eta))
     return rows, lanes.cholesky(matrix)[1]
 
 
-def _refit(blocks: Array, eta: Array) -> Array:
-    """A step of reweighted least squares, which lowers the determinant, kept at η ≥ 0."""
-    white = _whitened_at(blocks, eta)[1]
-    inverse = lanes.matvec(lanes.transposed(white), white)
-    traces = jax.lax.optimization_barrier(blocks[1:] * inverse).sum((2, 3))
-    root = lanes.cholesky(traces[:, 1:])[1]
-    fit = lanes.matvec(lanes.transposed(root), lanes.matvec(root, traces[:, 0]))
+def _reweighted_least_squares(blocks: Blocks, eta: Intensities) -> Intensities:
+    """One step of iteratively reweighted least squares towards the best η, clipped to η ≥ 0."""
+    whitener = _whitened_at(blocks, eta)[1]
+    inverse = lanes.matvec(lanes.transposed(whitener), whitener)
+    # Fused into the sum, the product would be computed without vector instructions.
+    traces = lanes.materialised(blocks[1:] * inverse).sum((2, 3))
+    inverse_root = lanes.cholesky(traces[:, 1:])[1]
+    fit = lanes.matvec(lanes.transposed(inverse_root), lanes.matvec(inverse_root, traces[:, 0]))
     return jnp.where(jnp.isfinite(fit) & (fit > 0), fit, 0.0)

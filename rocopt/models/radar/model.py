@@ -1,22 +1,24 @@
 """The radar model, as users build it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from numpy.typing import ArrayLike
 
 from rocopt.base.arguments import real_number, whole_number
 from rocopt.compute.kernels import tracing
+from rocopt.models.axes import Dataset
 from rocopt.models.base import BaseModel
 from rocopt.models.priors import IndependentPrior, Phase
 from rocopt.models.radar.ambiguity import FilterBank
 from rocopt.models.radar.fluctuation import Amplitude
 from rocopt.models.radar.likelihood import RadarLikelihood
-from rocopt.models.radar.receiver import Receiver
+from rocopt.models.radar.receiver import Outputs, Receiver
 from rocopt.models.radar.settings import MAX_SAMPLES, noise_factors, span, unit_waveform
 from rocopt.models.radar.tails import LoudNoise
 from rocopt.models.space import Space
@@ -38,7 +40,7 @@ class Radar(RadarLikelihood):
         rice_factor: With Swerling 1 or 2, the power of a steady part over that of the rest.
         phase: The phase at the first sample in radians, or None if it is uniform. An unknown phase
             is drawn anew at each pulse.
-        frequency: The Doppler shift, in cycles a sample. It is uniform over a range.
+        frequency: The Doppler shift, in cycles per sample. It is uniform over a range.
         delay: The time of arrival, in samples. It is uniform over a range.
         samples: The length of the window. By default it just holds the latest echo; in a shorter
             one the echo wraps round.
@@ -57,7 +59,7 @@ class Radar(RadarLikelihood):
 
     def __init__(
         self,
-        waveform: Any,
+        waveform: ArrayLike,
         snr_db: float,
         *,
         swerling: int = 0,
@@ -68,7 +70,7 @@ class Radar(RadarLikelihood):
         samples: int | None = None,
         pulses: int = 1,
         noise_power: float | tuple[float, float] = 1.0,
-        covariance: Any = None,
+        covariance: ArrayLike | None = None,
     ) -> None:
         waveform = unit_waveform(waveform)
         ends = {
@@ -102,7 +104,10 @@ class Radar(RadarLikelihood):
         self.receiver = Receiver(amplitude, ends["noise_power"], shape, coherent, each_pulse)
         self._set_parameters(known, ends)
 
-    def _set_parameters(self, known: dict[str, float], ends: dict[str, Any]) -> None:
+    def _set_parameters(
+        self, known: dict[str, float], ends: dict[str, tuple[float, float]]
+    ) -> None:
+        """Build both hypotheses' spaces from the `known` values and the others' ranges."""
         known |= {name: low for name, (low, high) in ends.items() if low == high}
         prior: dict[str, Any] = {name: dist.Normal() for name in known}  # never drawn from
         with tracing(user_code=False):
@@ -114,7 +119,7 @@ class Radar(RadarLikelihood):
         if self.receiver.has_phase:
             prior["phase"] = Phase()
 
-        def space(names: Any) -> Space:
+        def space(names: Collection[str]) -> Space:
             fixed = {name: np.array(known[name]) for name in names if name in known}
             return Space(IndependentPrior({name: prior[name] for name in names}), fixed)
 
@@ -123,35 +128,53 @@ class Radar(RadarLikelihood):
 
     @property
     def snr_db(self) -> float:
+        """The SNR that the model was built with, in dB."""
         return float(self.spaces[1].fixed["snr_db"])
 
-    def _nominal(self, x: Any) -> tuple[Any, Array]:
+    def _nominal(self, x: Dataset) -> tuple[Outputs, Array]:
         """The outputs at the middle of the ranges, and the noise power or its estimate."""
         data = self.whiten(x)
         estimate = data.energy / self.receiver.values
         return self.middle_outputs(data), self.spaces[0].fixed.get("noise_power", estimate)
 
-    def matched_filter(self, x: Any) -> Array:
-        """The in-phase sum over the pulses, which is N(0, 1) in noise of known power."""
-        seen, power = self._nominal(x)
-        return seen.real.sum() * jnp.sqrt(2 / (self.pulses * power))
+    def matched_filter(self, x: Dataset) -> Array:
+        """The matched filter's in-phase output for one dataset `x`, summed over the pulses.
 
-    def envelope(self, x: Any) -> Array:
-        """The sum of the filter's squared envelopes, which is Gamma(pulses) in such noise."""
-        seen, power = self._nominal(x)
-        return seen.square.sum() / power
+        The filter is the one at the middle of the ranges of delay and frequency. The score is N(0,
+        1) in noise of known power. An unknown power is estimated from `x`.
+        """
+        outputs, power = self._nominal(x)
+        return outputs.real.sum() * jnp.sqrt(2 / (self.pulses * power))
 
-    def energy(self, x: Any) -> Array:
-        """The whitened energy, which is Gamma(pulses · samples) in such noise."""
+    def envelope(self, x: Dataset) -> Array:
+        """The square-law detector: the filter's squared envelope for `x`, summed over the pulses.
+
+        The filter and the noise power are those of `matched_filter`. The score is Gamma(pulses) in
+        noise of known power.
+        """
+        outputs, power = self._nominal(x)
+        return outputs.square.sum() / power
+
+    def energy(self, x: Dataset) -> Array:
+        """The energy detector: the energy of one dataset `x` after whitening.
+
+        The score is Gamma(pulses · samples) in noise of known power.
+        """
         return self.whiten(x).energy / self.spaces[0].fixed.get("noise_power", 1.0)
 
     def tail_proposals(self) -> tuple[BaseModel, ...]:
         return (LoudNoise(self),)
 
-    def theory(self, pfa: Any, snr_db: Any = None) -> dict[str, np.ndarray]:
-        """The exact PD of those of the model's own statistics that have a closed form, by name.
+    def theory(self, pfa: ArrayLike, snr_db: ArrayLike | None = None) -> dict[str, np.ndarray]:
+        """The exact PD of each of the model's own statistics that has a closed form.
 
-        `pfa` and `snr_db`, which is by default the model's, broadcast against each other.
+        Args:
+            pfa: The probability of a false alarm.
+            snr_db: The SNR of the echo, which by default is the model's. It broadcasts against
+                `pfa`.
+
+        Returns:
+            The PDs by name, for some or none of "matched filter", "envelope" and "energy".
         """
         from rocopt.models.radar.theory import exact_pd  # `scipy.stats` is slow to import
 
@@ -184,6 +207,7 @@ class Radar(RadarLikelihood):
 
 
 def _amplitude(swerling: int, rice_factor: float) -> Amplitude:
+    """The amplitude's distribution for a Swerling case and a Rice factor."""
     if rice_factor and swerling not in (1, 2):
         raise ValueError(f"rice_factor goes with swerling=1 or 2, not swerling={swerling}.")
     if swerling == 0:

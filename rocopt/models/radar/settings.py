@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from rocopt.base.arguments import real_number, whole_number
 
@@ -13,18 +14,34 @@ _WORST_CONDITION = 1e10
 
 
 def tone(samples: int = 1) -> np.ndarray:
-    """A pulse of constant amplitude at baseband. `Radar`'s `frequency` moves it."""
+    """A pulse of constant amplitude at baseband. `Radar`'s `frequency` shifts it.
+
+    Args:
+        samples: The length of the pulse.
+
+    Returns:
+        The complex samples, to pass as `Radar`'s `waveform`.
+    """
     return np.ones(whole_number("samples", samples, 1, MAX_SAMPLES), complex)
 
 
 def chirp(samples: int, bandwidth: float = 0.5) -> np.ndarray:
-    """A pulse that sweeps linearly from −bandwidth/2 to +bandwidth/2, in cycles a sample."""
+    """A linear FM pulse, whose frequency sweeps from −bandwidth/2 to +bandwidth/2.
+
+    Args:
+        samples: The length of the pulse.
+        bandwidth: The width of the sweep in cycles per sample, from −1 to 1. A negative one sweeps
+            downwards.
+
+    Returns:
+        The complex samples, to pass as `Radar`'s `waveform`.
+    """
     samples = whole_number("samples", samples, 1, MAX_SAMPLES)
     rate = real_number("bandwidth", bandwidth, -1.0, 1.0) / samples
     return np.exp(1j * np.pi * rate * (np.arange(samples) - (samples - 1) / 2) ** 2)
 
 
-def unit_waveform(waveform: Any) -> np.ndarray:
+def unit_waveform(waveform: ArrayLike) -> np.ndarray:
     """The user's samples, scaled to unit energy."""
     array = np.asarray(waveform)
     if array.ndim != 1 or not 1 <= array.size <= MAX_SAMPLES or array.dtype.kind not in "fiuc":
@@ -39,7 +56,7 @@ def unit_waveform(waveform: Any) -> np.ndarray:
 
 
 def span(name: str, value: Any, lowest: float, highest: float) -> tuple[float, float]:
-    """A known value or a (low, high) range, as its two ends."""
+    """Check a known value or a (low, high) range, and return its ends. A value is both ends."""
     if not isinstance(value, list | tuple) and not np.ndim(value):
         return (real_number(name, value, lowest, highest),) * 2
     if len(value) != 2:
@@ -52,7 +69,7 @@ def span(name: str, value: Any, lowest: float, highest: float) -> tuple[float, f
     return low, high
 
 
-def noise_factors(covariance: Any, samples: int) -> tuple[np.ndarray, np.ndarray]:
+def noise_factors(covariance: ArrayLike, samples: int) -> tuple[np.ndarray, np.ndarray]:
     """The Cholesky factor and the inverse of the covariance, scaled to a mean variance of 1."""
     if samples > MAX_COLOURED_SAMPLES:
         raise ValueError(
@@ -65,11 +82,11 @@ def noise_factors(covariance: Any, samples: int) -> tuple[np.ndarray, np.ndarray
             f"to {samples - 1}; got {matrix.dtype}{list(matrix.shape)}."
         )
     matrix = (scipy.linalg.toeplitz(matrix) if matrix.ndim == 1 else matrix).astype(complex)
-    sound = np.isfinite(matrix).all()
-    if sound and np.abs(matrix - matrix.conj().T).max() <= 1e-6 * np.abs(matrix).max():
-        values = scipy.linalg.eigvalsh(matrix)
-        if values[0] * _WORST_CONDITION > values[-1] > 0:
-            root = scipy.linalg.cholesky(matrix / values.mean(), lower=True)
+    finite = np.isfinite(matrix).all()
+    if finite and np.abs(matrix - matrix.conj().T).max() <= 1e-6 * np.abs(matrix).max():
+        eigenvalues = scipy.linalg.eigvalsh(matrix)
+        if eigenvalues[0] * _WORST_CONDITION > eigenvalues[-1] > 0:
+            root = scipy.linalg.cholesky(matrix / eigenvalues.mean(), lower=True)
             return root, scipy.linalg.cho_solve((root, True), np.eye(samples))
     raise ValueError(
         "covariance must be finite, Hermitian and positive definite, with a condition number "

@@ -1,20 +1,24 @@
-"""Closed forms for the PD of the matched filter, the envelope detector and the energy detector."""
+"""Closed forms for the PD of the matched filter, the envelope detector and the energy detector.
+
+Each is the PD for a steady target (Marcum, 1960), averaged over its fluctuation (Swerling, 1960).
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special, stats
 
 from rocopt.models.radar.likelihood import RadarLikelihood
 
-# The trapezoid rule over normal scores averages a smooth PD over the target's fluctuation.
+# The average over the fluctuation is by the trapezoid rule, with the target's power written as a
+# function of a standard normal score.
 _SCORES = np.linspace(-7.5, 7.5, 1501)
 _WEIGHTS = stats.norm.pdf(_SCORES) / stats.norm.pdf(_SCORES).sum()
 
 
-def exact_pd(model: RadarLikelihood, pfa: Any, snr_db: Any) -> dict[str, np.ndarray]:
-    """See `Radar.theory`."""
+def exact_pd(model: RadarLikelihood, pfa: ArrayLike, snr_db: ArrayLike) -> dict[str, np.ndarray]:
+    """The PD of each detector that has a closed form here, by name: see `Radar.theory`."""
     pfa, snr = np.broadcast_arrays(np.asarray(pfa, float), 10 ** (np.asarray(snr_db, float) / 10))
     if not ((pfa > 0) & (pfa < 1)).all() or not np.isfinite(snr).all():
         raise ValueError("pfa must lie strictly between 0 and 1, and snr_db must be finite.")
@@ -26,9 +30,11 @@ def exact_pd(model: RadarLikelihood, pfa: Any, snr_db: Any) -> dict[str, np.ndar
     pfa, pulses, values = pfa[..., None], model.pulses, receiver.values
 
     def square_law(terms: int) -> np.ndarray:
+        """The PD of a sum of this many squared magnitudes, which is noncentral χ²."""
         return stats.ncx2.sf(stats.chi2.isf(pfa, 2 * terms), 2 * terms, 2 * energy)
 
     def share_of_energy() -> np.ndarray:
+        """The PD of the envelope over the total energy: a CFAR test, which is noncentral F."""
         rest = special.betaincinv(values - pulses, pulses, pfa)
         threshold = (1 - rest) / rest * (values - pulses) / pulses
         return stats.ncf.sf(threshold, 2 * pulses, 2 * (values - pulses), 2 * energy)
@@ -46,7 +52,7 @@ def exact_pd(model: RadarLikelihood, pfa: Any, snr_db: Any) -> dict[str, np.ndar
 
 
 def _total_powers(model: RadarLikelihood) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights for the sum of the pulses' squared amplitudes."""
+    """Quadrature nodes and weights for the sum of the pulses' squared amplitudes."""
     receiver = model.receiver
     if not receiver.fluctuates:
         return np.array([float(model.pulses)]), np.ones(1)
