@@ -17,7 +17,21 @@ PSF_ERROR = 0.05  # within 2 FWHM of a source, peaks under this share of its flu
 
 @dataclass(frozen=True)
 class Candidate:
-    """A source, at its position for rotation angle 0, fitted with other strong ones subtracted."""
+    """A detected source, fitted with the other strong sources subtracted.
+
+    Attributes:
+        x: Its column at rotation angle 0, in 0-based pixels.
+        y: Its row.
+        separation: Its distance from the star, in pixels.
+        theta: Its angle about the star, in degrees from +x towards +y.
+        log_bf01: The log Bayes factor of no source to a source. It is negative for a detection.
+        plr: The posterior probability that the likelihood ratio is at most the search's `zeta`.
+        flux: The posterior mean flux, averaged over channels, in multiples of the PSF.
+        flux_sd: Its posterior standard deviation.
+        snr: The signed S/N, for a source with the same flux in every channel.
+        channel_flux: The posterior mean flux in each channel, or one flux if the channels are tied.
+        channel_flux_sd: Their posterior standard deviations.
+    """
 
     x: float
     y: float
@@ -38,7 +52,7 @@ class Candidate:
 
 
 class Source(NamedTuple):
-    """The position and fluxes that fit a peak best."""
+    """The maximum-likelihood position of a source, and its flux in each channel."""
 
     x: float
     y: float
@@ -48,10 +62,11 @@ class Source(NamedTuple):
 def find_candidates(
     field: Field, log_bf01: np.ndarray, snr: np.ndarray, score: Scorer
 ) -> tuple[tuple[Candidate, ...], list[Source]]:
-    """The sources with BF < zeta, strongest first, and the strong ones among them.
+    """The sources with BF < zeta, strongest first, and the strong ones that were subtracted.
 
     The rings and wings of a strong source make peaks of their own, and its dark lobes hide faint
-    neighbours. So each is subtracted in turn, and the map around it is made again.
+    neighbours. So, as in CLEAN (Högbom, 1974), each is subtracted in turn, and the map around it is
+    made again. `log_bf01` and `snr` are the maps, indexed [y, x].
     """
     searched = np.isfinite(log_bf01)
     log_bf01, snr = np.nan_to_num(log_bf01, nan=np.inf), snr.copy()
@@ -66,13 +81,15 @@ def find_candidates(
         residual = residual.without([source])
         distance = np.hypot(columns - source.x, rows - source.y)
         searched &= distance > max(fwhm, 1.5)
-        again = searched & _disturbed(field, source, snr.flat[peak], columns, rows)
-        scores = replace(score, promising_only=True)(residual, columns[again], rows[again])
-        log_bf01[again], snr[again] = np.nan_to_num(scores["log_bf01"], nan=np.inf), scores["snr"]
+        rescored = searched & _disturbed(field, source, snr.flat[peak], columns, rows)
+        scores = replace(score, promising_only=True)(residual, columns[rescored], rows[rescored])
+        log_bf01[rescored] = np.nan_to_num(scores["log_bf01"], nan=np.inf)
+        snr[rescored] = scores["snr"]
         faint = scores["flux"] < PSF_ERROR * source.flux.mean()
-        searched[again] = ~(faint & (distance[again] < 2 * fwhm))
+        searched[rescored] = ~(faint & (distance[rescored] < 2 * fwhm))
         log_bf01[~searched] = np.inf
 
+    # Each strong source is fitted again with all the others subtracted.
     found = []
     for index, (x, y, _) in enumerate(strong):
         alone = field.without(strong[:index] + strong[index + 1 :])
@@ -80,6 +97,7 @@ def find_candidates(
         found += _describe(alone, strong[index : index + 1], score)
     residual = field.without(strong)
     weak = [_refine(residual, x, y) for x, y in _peaks(log_bf01, np.log(score.zeta), fwhm)]
+    # A failed fit has a BF of NaN, and is kept.
     found += [c for c in _describe(residual, weak, score) if not c.log_bf01 >= np.log(score.zeta)]
     return tuple(sorted(found, key=lambda candidate: candidate.log_bf01)), strong
 
@@ -87,13 +105,15 @@ def find_candidates(
 def _disturbed(
     field: Field, source: Source, snr: float, x: np.ndarray, y: np.ndarray
 ) -> np.ndarray:
-    """The positions whose tracks cross the part of a source's light that is above the noise."""
+    """A mask of the positions whose tracks cross a source's light where it is above the noise."""
     observation = field.observation
     reach = observation.psf.reach(1 / max(snr, 1.0)) + observation.fwhm
     separation, theta = observation.polar(x, y)
     own_separation, own_theta = observation.polar(source.x, source.y)
-    apart = np.abs((theta - own_theta + 180) % 360 - 180) - np.ptp(observation.angles)
-    return np.hypot(separation - own_separation, separation * np.radians(apart.clip(0))) < reach
+    angular_gap = np.abs((theta - own_theta + 180) % 360 - 180) - np.ptp(observation.angles)
+    return (
+        np.hypot(separation - own_separation, separation * np.radians(angular_gap.clip(0))) < reach
+    )
 
 
 def _peaks(log_bf01: np.ndarray, limit: float, fwhm: float) -> list[tuple[float, float]]:
@@ -110,7 +130,10 @@ def _peaks(log_bf01: np.ndarray, limit: float, fwhm: float) -> list[tuple[float,
 
 
 def _refine(field: Field, x: float, y: float) -> Source:
-    """Maximise the likelihood within a pixel, on one patch so that values can be compared."""
+    """The maximum-likelihood source within a pixel of (x, y), by the Nelder–Mead method.
+
+    Every trial position uses the same patch, so that their likelihoods can be compared.
+    """
     patch = field.cells.patch(x, y)
     assert patch is not None
     whitener, widening = field.whitener(patch, x, y), field.products(patch, x, y).widening
@@ -134,6 +157,7 @@ def _refine(field: Field, x: float, y: float) -> Source:
 
 
 def _describe(field: Field, sources: list[Source], score: Scorer) -> list[Candidate]:
+    """Score each source's position, and return the results as candidates."""
     x, y = np.array([source[:2] for source in sources]).reshape(-1, 2).T
     separation, theta = field.observation.polar(x, y)
     columns = score(field, x, y) | {"x": x, "y": y, "separation": separation, "theta": theta}
@@ -144,4 +168,5 @@ def _describe(field: Field, sources: list[Source], score: Scorer) -> list[Candid
 
 
 def _plain(value: np.ndarray) -> Any:
+    """A NumPy value as a Python float, or as a tuple of them."""
     return tuple(value.tolist()) if value.ndim else float(value)

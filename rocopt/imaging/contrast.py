@@ -1,4 +1,4 @@
-"""Thresholds by separation, and the flux that reaches them."""
+"""Contrast curves: the S/N threshold at each separation, and the flux that reaches it."""
 
 import os
 from dataclasses import dataclass
@@ -22,9 +22,20 @@ FEWEST_POSITIONS = 3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ContrastCurve(Tabular):
-    """At each separation, a share `completeness` of sources of `flux` has S/N above `threshold`.
+    """The faintest flux that a search detects, at each separation from the star.
 
-    Both rest on `positions` independent positions, and are NaN where those are too few.
+    Attributes:
+        separation: The radius of each ring, in pixels.
+        flux: The flux at which a share `completeness` of sources pass the threshold, in multiples
+            of the PSF. It is NaN where there are too few positions.
+        threshold: The S/N that an empty position passes with the stated PFA, or NaN likewise.
+        positions: The number of independent positions on each ring, on which those two rest.
+        pfa: The probability of a false alarm.
+        per: Whether `pfa` is per "position", or for the whole "field".
+        completeness: The share of sources that must be detected.
+        star_flux: The star's flux in multiples of the PSF, or None if it was not given.
+        subtracted: The number of strong candidates that were taken as real sources, and so not as
+            false alarms.
     """
 
     separation: np.ndarray
@@ -35,7 +46,7 @@ class ContrastCurve(Tabular):
     per: str
     completeness: float
     star_flux: float | None
-    subtracted: int  # strong candidates, taken as real sources and so not as false alarms
+    subtracted: int
 
     @property
     def contrast(self) -> np.ndarray:
@@ -44,11 +55,11 @@ class ContrastCurve(Tabular):
 
     @property
     def label(self) -> str:
-        """What the curve promises."""
+        """The curve's completeness and PFA, in words."""
         return f"{100 * self.completeness:g}% completeness at PFA {self.pfa:.3g} per {self.per}"
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the curve as CSV."""
+        """Write the curve to `path` as CSV. An existing file is refused, unless `overwrite`."""
         if not overwrite:
             refuse_to_replace([Path(path)])
         columns = ["separation", "positions", "threshold", "flux", "contrast"]
@@ -86,13 +97,14 @@ def contrast_curve(
         completeness: The share of injected sources that must pass the threshold.
         per: "position", or "field" for any false alarm in the whole search. The latter divides
             `pfa` among the searched pixels, which errs on the safe side.
-        separations: Of the rings, in pixels; by default one FWHM apart across the searched radii.
+        separations: The rings' radii in pixels; by default one FWHM apart across those searched.
         star_flux: The star's flux, as a multiple of the PSF as given.
     """
     pfa, completeness, per, star_flux = checked_settings(pfa, completeness, per, star_flux)
     rings = trial_rings(found, separations)
     local_pfa = pfa / found.covered.sum() if per == "field" else pfa
-    threshold, flux = np.array([_ring(found, x, y, local_pfa, completeness) for _, x, y in rings]).T
+    limits = [_threshold_and_flux(found, x, y, local_pfa, completeness) for _, x, y in rings]
+    threshold, flux = np.array(limits).T
     separation = np.array([radius for radius, _, _ in rings])
     positions = np.array([x.size for _, x, _ in rings])
     settings = pfa, per, completeness, star_flux
@@ -102,7 +114,7 @@ def contrast_curve(
 def checked_settings(
     pfa: float, completeness: float, per: str, star_flux: float | None
 ) -> tuple[float, float, str, float | None]:
-    """The settings of `contrast_curve`, which a caller can so check before a long search."""
+    """Check the settings of `contrast_curve`, which a caller can do before a long search."""
     return (
         probability("pfa", pfa),
         probability("completeness", completeness),
@@ -112,15 +124,19 @@ def checked_settings(
 
 
 def student_threshold(empty: np.ndarray, pfa: float) -> float:
-    """The value that a new Gaussian sample passes with probability `pfa`, from a few others."""
+    """The value that a new Gaussian sample exceeds with probability `pfa`, given a few others.
+
+    This is the Student t prediction limit, the small-sample correction of Mawet et al. (2014).
+    """
     count = empty.size
     spread = empty.std(ddof=1) * np.sqrt(1 + 1 / count)
     return float(empty.mean() + stats.t.isf(pfa, count - 1) * spread)
 
 
-def _ring(
+def _threshold_and_flux(
     found: Search, x: np.ndarray, y: np.ndarray, pfa: float, completeness: float
 ) -> tuple[float, float]:
+    """The S/N threshold on one ring of positions, and the flux that reaches `completeness`."""
     if x.size < FEWEST_POSITIONS:
         return np.nan, np.nan
     field = found.residual
@@ -140,6 +156,7 @@ def _ring(
 
 
 def _flux_to_reach(products: Products, threshold: float) -> float:
+    """The flux of the injected source that raises one position's S/N to `threshold`."""
     empty = products.reduce()
     if empty.snr >= threshold:
         return 0.0

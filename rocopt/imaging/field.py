@@ -15,8 +15,11 @@ from rocopt.imaging.scale_matrix import Whitener
 from rocopt.models import Exoplanet
 from rocopt.models.exoplanet.gram import GramModel
 
+#: The most channels that may each have a flux of their own.
 MAX_FLUXES = 6
+#: Pixels are binned into the largest cells that leave at least this many across one FWHM.
 CELLS_PER_FWHM = 2.2
+#: A patch aims for at least this many cells per frame of the sequence.
 CELLS_PER_FRAME = 4
 PRIOR_MEDIAN, PRIOR_WIDTH = 5.0, 1.5  # of the default log-normal, in standard errors of the flux
 
@@ -31,6 +34,12 @@ class Field:
         noise: A fixed prior, in place of the fitted one.
         tie_channels: Whether one flux multiplies the PSFs of all channels. By default each
             channel has its own flux, unless there are more than 6.
+
+    Attributes:
+        spectra: Which channels each flux lights, as (fluxes, channels).
+        cells: The binned frames, less their mean, from which each position's patch is cut.
+        noise: The prior on the noise's covariance, at every separation.
+        gram_model: The one model with which the engine analyses every position.
     """
 
     def __init__(
@@ -62,7 +71,10 @@ class Field:
         self._widening = None if noise else Widening(self.cells, self.noise, self.spectra)
 
     def model(self, x: float, y: float) -> tuple[Exoplanet, np.ndarray]:
-        """The model that a search uses at (x, y), and its dataset: the cells along the track."""
+        """The model that a search uses at the pixel (x, y), and the dataset that it tests there.
+
+        The dataset is the cells along the source's track, as (frames, fluxes, cells per flux).
+        """
         x, y = pair((x, y), "(x, y)")
         patch = self.cells.patch(x, y)
         if patch is None:
@@ -77,12 +89,12 @@ class Field:
         return model, by_flux(patch.data, self.spectra)
 
     def whitener(self, patch: Patch, x: float, y: float) -> Whitener:
-        """The factors of Ψ for the patch of a position."""
+        """The Cholesky factors of the noise prior's scale matrix Ψ, on the `patch` at (x, y)."""
         separation, _ = self.observation.polar(x, y)
         return self.noise.whitener(patch, self.noise.shape(float(separation)))
 
     def products(self, patch: Patch, x: float, y: float) -> Products:
-        """The whitened products for the patch of a position."""
+        """The inner products of the whitened data and profiles, on the `patch` at (x, y)."""
         separation, _ = self.observation.polar(x, y)
         products = Products.of(patch, self.whitener(patch, x, y), self.spectra)
         return products.widened(self._widening(float(separation))) if self._widening else products
@@ -99,13 +111,17 @@ class Field:
         return field
 
     def _prior(self, noise: np.ndarray | np.float64) -> dist.Distribution:
+        """The user's prior on flux, or the default one for fluxes of standard error `noise`."""
         if self.flux_prior is not None:
             return self.flux_prior
         return dist.LogNormal(np.log(PRIOR_MEDIAN * noise), PRIOR_WIDTH)
 
 
 def _check_noise(cells: Cells) -> None:
-    """Frames that are mixtures of others would pass for noiseless, and pin every flux to 0."""
+    """Refuse a cube whose frames are linearly dependent.
+
+    A frame that is a mixture of others would look noiseless, and would pin every flux to 0.
+    """
     frames = cells.data[0][:, cells.usable]
     if frames.shape[1] == 0:
         raise ValueError(f"cube has no square of {cells.size} x {cells.size} usable pixels.")

@@ -23,7 +23,7 @@ class _NoChoice(ValueError):
 
 
 def astropy_fits() -> ModuleType:
-    """The `astropy.io.fits` module, which only files need."""
+    """Import `astropy.io.fits`, an optional dependency that only FITS files need."""
     try:
         from astropy.io import fits
     except ImportError:
@@ -44,7 +44,7 @@ def is_hdu_list(source: object) -> bool:
 def read_hdu(
     path: Path, extension: str | None, argument: str, suits: Callable[[Hdu], bool]
 ) -> tuple[Hdu, list[str]]:
-    """`choose_hdu` on a file, with the data in memory."""
+    """Open a FITS file, and return the result of `choose_hdu` with its data read into memory."""
     try:
         with astropy_fits().open(path, memmap=False, uint=False) as hdus:
             return choose_hdu(hdus, extension, argument, suits, path)

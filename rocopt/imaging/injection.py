@@ -1,4 +1,4 @@
-"""Sources put into the user's own data, one at a time, to measure the detectors there."""
+"""Injection and recovery: fake sources, added to the data one at a time, test the detectors."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from rocopt.imaging.scores import Scores, one_blas_thread
 from rocopt.imaging.units import without_unit
 from rocopt.roc import Curve, roc_curve
 
+#: The sign that makes each statistic larger where there is a source.
 _SIGNS = {"log_bf01": -1, "plr": 1, "log_glrt2": -1, "snr": 1}
 
 
@@ -20,7 +21,16 @@ class NoPositions(ValueError):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Injections:
-    """The same positions scored `empty`, and `injected` with a source of `flux`."""
+    """The scores of the same positions without and with an injected source.
+
+    Attributes:
+        x: The column of each position at rotation angle 0, in 0-based pixels.
+        y: Its row.
+        separation: Its distance from the star, in pixels.
+        flux: The flux that was injected there, in multiples of the PSF.
+        empty: The scores without the source.
+        injected: The scores with it.
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -30,9 +40,11 @@ class Injections:
     injected: Scores
 
     def roc(self, statistic: str = "log_bf01", separation: float | None = None) -> Curve:
-        """The empirical ROC, with PFA per position: on all rings, or the nearest to `separation`.
+        """The empirical ROC curve, with the PFA per position.
 
-        The score is "plr" or "snr" itself, or minus "log_bf01" or "log_glrt2".
+        Args:
+            statistic: "plr" or "snr", or "log_bf01" or "log_glrt2", whose negatives are the scores.
+            separation: Use only the ring nearest to this, in pixels. By default all are pooled.
         """
         sign = _SIGNS[one_of("statistic", statistic, _SIGNS)]
         gap = np.abs(self.separation - separation) if separation is not None else 0 * self.x
@@ -61,7 +73,7 @@ def inject(found: Search, flux: ArrayLike, separations: ArrayLike | None = None)
     Args:
         found: From `search`. Its strong sources are subtracted, and their surroundings skipped.
         flux: One flux, or one per separation. It is the same in every channel.
-        separations: Of the rings, in pixels; by default one FWHM apart across the searched radii.
+        separations: The rings' radii in pixels; by default one FWHM apart across those searched.
     """
     rings = trial_rings(found, separations)
     fluxes = _positive_numbers("flux", flux)
@@ -78,7 +90,7 @@ def inject(found: Search, flux: ArrayLike, separations: ArrayLike | None = None)
 def trial_rings(
     found: Search, separations: ArrayLike | None
 ) -> list[tuple[float, np.ndarray, np.ndarray]]:
-    """Each separation, with the (x, y) of its independent, covered and empty positions."""
+    """Each separation with its (x, y) positions: one FWHM apart, covered, and clear of sources."""
     if not isinstance(found, Search):
         raise TypeError(f"found must come from search, got {type(found).__name__}.")
     observation, fwhm = found.field.observation, found.field.observation.fwhm

@@ -30,12 +30,23 @@ from rocopt.runs.collect import Progress, Task, collect
 from rocopt.runs.matching import digest
 from rocopt.runs.store import folder_path, read_manifest
 
+#: The most candidates that a printed search lists.
 SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Search(Scores, Tabular):
-    """Maps indexed [y, x] for rotation angle 0, and the candidates in them, strongest first."""
+    """The maps of a search for point sources, and the candidates in them.
+
+    Each attribute of `Scores` is a map here, indexed [y, x] for rotation angle 0.
+
+    Attributes:
+        candidates: The sources with BF < zeta, strongest first.
+        subtracted: The position and the fluxes of each strong source, which `residual` lacks.
+        radii: The least and the greatest separation that were searched, in pixels.
+        field: The observation and its priors.
+        scorer: The settings with which positions were scored: `zeta` and `seed`.
+    """
 
     candidates: tuple[Candidate, ...]
     subtracted: tuple[Source, ...]
@@ -49,7 +60,12 @@ class Search(Scores, Tabular):
         return self.field.without(self.subtracted)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write candidates.csv, and each map as FITS."""
+        """Write candidates.csv, and each map as FITS.
+
+        Args:
+            folder: Where to write them. It is made if it does not exist.
+            overwrite: Whether to replace existing files. Otherwise they are refused.
+        """
         folder, observation = Path(folder), self.field.observation
         if not overwrite:
             refuse_to_replace(folder / name for name in FILES)
@@ -78,7 +94,7 @@ class Search(Scores, Tabular):
 
     def _notes(self) -> list[str]:
         inner, outer = self.radii
-        skipped = _ring(self.field.observation, self.radii).sum() - self.covered.sum()
+        skipped = _annulus(self.field.observation, self.radii).sum() - self.covered.sum()
         notes = [
             *str(self.field.observation).splitlines(),
             f"Searched {self.covered.sum():,} positions, {inner:g} to {outer:g} px from the star."
@@ -112,15 +128,23 @@ def search(
     out: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Search:
-    """Test every pixel between two radii for a point source.
-
-    `load` describes the data and geometry, and `Field` the priors.
+    """Test every pixel between two radii for a point source, in angular differential imaging.
 
     Args:
+        cube: The frames, as (frames, y, x) or (channels, frames, y, x): an array or a file.
+        angles: The rotation of each frame in degrees: an array or a file.
+        psf: The image of a source of unit flux, as (y, x) or (channels, y, x): an array or a file.
+        center: The star's (x, y); by default (width // 2, height // 2).
         radii: The least and greatest separation in pixels; by default from one FWHM to one FWHM
             short of the frame's nearest edge.
+        flux_prior: A NumPyro distribution on positive fluxes. See `Field` for the default.
+        reverse: Whether a source lies at theta + angle in each frame, not theta - angle.
+        psf_center: The source's (x, y) in `psf`; by default the centroid of its core.
+        fwhm: The resolution in pixels; by default measured on `psf`.
+        noise: A fixed prior on the noise, in place of the fitted one.
+        tie_channels: Whether one flux multiplies the PSFs of all channels. See `Field`.
         zeta: The PLR is P(LR ≤ zeta | data), and candidates have BF < zeta.
-        seed: Of the importance samples.
+        seed: It fixes the importance samples.
         out: A folder for what `Search.save` writes, and for the positions as they are scored, so
             that a stopped search resumes. One that holds other results is refused.
         progress: A function to call with the number of positions scored, and their total.
@@ -156,13 +180,15 @@ def _maps(
     folder: Path | None,
     progress: Progress | None,
 ) -> Arrays:
-    y, x = np.nonzero(_ring(field.observation, radii))
+    """Score every pixel between the radii, from the star outwards, and return maps by name."""
+    y, x = np.nonzero(_annulus(field.observation, radii))
     outwards = np.argsort(field.observation.polar(x, y)[0], kind="stable")
     x, y = x[outwards], y[outwards]
     if not any(map(field.cells.patch, x.tolist(), y.tolist())):
         raise ValueError(f"radii {radii} hold no position whose track lies on usable pixels.")
 
     def work(padded: np.ndarray) -> Arrays:
+        # The runner pads the last batch with repeats, which need not be scored.
         indices = np.unique(padded)
         return scorer.chunk(field, x[indices], y[indices], np.zeros(indices.size))
 
@@ -179,7 +205,7 @@ def _maps(
 
 
 def _manifest(field: Field, radii: tuple[float, float], scorer: Scorer) -> dict[str, Any]:
-    """All that the maps depend on."""
+    """Everything that the maps depend on, so that a folder resumes only the same search."""
     observation, prior = field.observation, field.flux_prior
     return {
         "kind": "search",
@@ -212,7 +238,8 @@ def _checked_radii(radii: Sequence[float] | None, observation: Observation) -> t
     return inner, outer
 
 
-def _ring(observation: Observation, radii: tuple[float, float]) -> np.ndarray:
+def _annulus(observation: Observation, radii: tuple[float, float]) -> np.ndarray:
+    """A [y, x] mask of the pixels between two separations."""
     y, x = np.indices(observation.usable.shape)
     separation, _ = observation.polar(x, y)
     return (radii[0] <= separation) & (separation <= radii[1])

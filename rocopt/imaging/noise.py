@@ -1,4 +1,7 @@
-"""The shape of Ψ at every separation: fixed, or fitted on rings by the H0 evidence."""
+"""The shape of Ψ, the scale matrix of the noise prior, at every separation from the star.
+
+It is fixed, or else fitted on rings by maximising the evidence of H0 (empirical Bayes).
+"""
 
 from dataclasses import dataclass
 
@@ -9,6 +12,7 @@ from rocopt.imaging.patches import Cells, Patch
 from rocopt.imaging.pixels import smooth
 from rocopt.imaging.scale_matrix import ScaleMatrix, Shape, Whitener
 
+#: The ratio of the radii of successive rings.
 RING_RATIO = 1.2
 PATCHES_PER_RING = 4
 # Changes in each field of `Shape` that move the evidence about equally.
@@ -17,10 +21,15 @@ _STEPS = np.array([0.15, 1.0, 3.0, 0.7, 1.0])
 
 @dataclass(frozen=True)
 class StationaryNoise:
-    """A fixed Ψ ∝ (1 - weight) I + weight · exp(-r² / 2 length²), with r and length in pixels.
+    """A fixed noise prior, whose correlation between pixels depends only on their distance r.
 
-    It applies to unbinned pixels within one FWHM of the track. The default weight of 0 is the
-    white prior of Smith and Ferrari, which is overconfident on speckles.
+    Its scale matrix is Ψ ∝ (1 - weight) I + weight · exp(-r² / 2 length²). It applies to unbinned
+    pixels within one FWHM of the track.
+
+    Args:
+        length: The correlation length, in pixels.
+        weight: The share of the variance that is correlated, from 0 to below 1. The default of 0 is
+            the white prior of Smith and Ferrari, which is overconfident on speckles.
     """
 
     length: float = 1.0
@@ -41,7 +50,7 @@ class NoisePrior:
         self._log_amplitude = np.zeros_like(cells.data[:, 0]) if fixed else _log_amplitude(cells)
 
     def shape(self, separation: float) -> Shape:
-        """The parameters at a separation. They do not depend on which others were asked for."""
+        """Ψ's parameters at a separation, whichever other separations were asked for before."""
         if self.fixed:
             odds = self.fixed.weight / (1 - self.fixed.weight)
             return Shape(np.log(self.fixed.length), np.log(odds) if odds else -np.inf)
@@ -57,9 +66,13 @@ class NoisePrior:
         return ScaleMatrix(self._cells, patch, self._log_amplitude[:, patch.rows, patch.columns])
 
     def _ring(self, ring: int) -> np.ndarray:
-        """Each fit starts from that of the next ring inwards, and without a patch stays there."""
+        """The fitted parameters of one ring, as an array of the fields of `Shape`.
+
+        The fit starts from that of the next ring inwards. A ring with no patch keeps those values.
+        """
         if ring not in self._rings:
             guess = np.array([np.log(self._fwhm) - 0.7, 2.0, 2.0, 0.5, -0.2])
+            # One channel has no correlation between channels to fit.
             guess = guess if len(self._cells.data) > 1 else guess[:-1]
             start = self._ring(ring - 1) if ring else guess
             patches = self._patches(ring_radius(ring, self._fwhm))
@@ -67,28 +80,30 @@ class NoisePrior:
         return self._rings[ring]
 
     def _patches(self, separation: float) -> list[Patch]:
+        """A few patches, spread round the ring at this separation."""
         x, y = self._cells.observation.position(separation, np.arange(0, 360, 15))
         covered = [patch for patch in map(self._cells.patch, x, y) if patch]
         return covered[:: max(1, len(covered) // PATCHES_PER_RING)][:PATCHES_PER_RING]
 
     def _fit(self, patches: list[Patch], start: np.ndarray) -> np.ndarray:
+        """Maximise the patches' summed log evidence under H0 by L-BFGS-B, from `start`."""
         log_fwhm, steps = np.log(self._fwhm), _STEPS[: len(start)]
         bounds = np.array([(log_fwhm - 2, log_fwhm + 0.5), (-6, 12), (-6, 12), (0, 1), (-4, 0)])
         start = np.array(start)
-        start[1:3] = start[1:3].clip(-2)  # a weight near zero would have no slope to grow by
+        start[1:3] = start[1:3].clip(-2)  # a weight near zero would have no gradient to grow by
         pairs = [(self._matrix(patch), patch.data) for patch in patches]
         unit, losses = sum(patch.data.size for patch in patches) / 100, []
 
         def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
             found = [matrix.log_evidence(data, scaled * steps) for matrix, data in pairs]
-            value, slope = (-sum(parts) / unit for parts in zip(*found, strict=True))
+            value, gradient = (-sum(parts) / unit for parts in zip(*found, strict=True))
             losses.append(value)
-            # Measured from its start, the loss stops the search alike in any units of the cube.
-            return value - losses[0], slope * steps
+            # Subtracting the first value keeps the relative stopping rule free of the cube's units.
+            return value - losses[0], gradient * steps
 
         limits, options = bounds[: len(start)] / steps[:, None], {"ftol": 3e-5, "maxiter": 40}
         best = optimize.minimize(
-            loss, start / steps, (), "L-BFGS-B", True, bounds=limits, options=options
+            loss, start / steps, method="L-BFGS-B", jac=True, bounds=limits, options=options
         )
         return best.x * steps
 
@@ -99,13 +114,13 @@ def ring_radius(ring: int, fwhm: float) -> float:
 
 
 def ring_place(separation: float, fwhm: float) -> tuple[int, float]:
-    """The ring just inside a separation, and how far it lies towards the next."""
+    """The index of the ring just inside a separation, and the fraction of the way to the next."""
     place = np.log(max(separation / fwhm, 1.0)) / np.log(RING_RATIO) + 1e-12
     return int(place), place % 1
 
 
 def _log_amplitude(cells: Cells) -> np.ndarray:
-    """The log size of the small-scale changes between frames, per channel.
+    """The log amplitude of the small-scale changes between frames, as (channels, rows, columns).
 
     A source moves slowly and lights a cell for part of the time, so it barely enters a median of
     differences.

@@ -22,9 +22,17 @@ class Observation:
 
     A source at (separation, theta) lies at the angle theta - angles[k] in frame k. Pixels are
     0-based with centres at integers, and theta is in degrees from +x towards +y.
+
+    Attributes:
+        cube: The frames, as (channels, frames, y, x). Pixels that are not `usable` are NaN.
+        angles: The rotation of each frame in degrees, negated if `load` was given `reverse`.
+        psf: The image of a source of unit flux in each channel.
+        center: The star's (x, y).
+        fwhm: The full width of the PSF at half its maximum, in pixels.
+        notes: What `load` assumed about the data, or changed in them.
     """
 
-    cube: np.ndarray = field(repr=False)  # (channels, frames, y, x), NaN where not `usable`
+    cube: np.ndarray = field(repr=False)
     angles: np.ndarray = field(repr=False)
     psf: Psf = field(repr=False)
     center: tuple[float, float]
@@ -33,23 +41,23 @@ class Observation:
 
     @property
     def usable(self) -> np.ndarray:
-        """Which pixels (y, x) are used."""
+        """A [y, x] mask of the pixels that are used."""
         return np.isfinite(self.cube[0, 0])
 
     def position(self, separation: ArrayLike, theta: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The pixel coordinates (x, y) at rotation angle 0."""
+        """The (x, y) at rotation angle 0, for `separation` in pixels and `theta` in degrees."""
         separation = without_unit("separation", separation)
         theta = without_unit("theta", theta, "in degrees")
         offset = np.asarray(separation) * np.exp(1j * np.radians(theta))
         return self.center[0] + offset.real, self.center[1] + offset.imag
 
     def polar(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Separation in pixels, and theta from 0 to 360 degrees."""
+        """The separation of (x, y) from the star in pixels, and its theta from 0 to 360 degrees."""
         dx, dy = np.subtract(x, self.center[0]), np.subtract(y, self.center[1])
         return np.hypot(dx, dy), np.degrees(np.arctan2(dy, dx)) % 360
 
     def track(self, x: float, y: float) -> tuple[np.ndarray, np.ndarray]:
-        """Where the source at (x, y) lies in each frame."""
+        """The x and the y in each frame of a source that is at (x, y) at rotation angle 0."""
         separation, theta = self.polar(x, y)
         return self.position(separation, theta - self.angles)
 
@@ -107,7 +115,7 @@ def load(
 
 
 def pair(value: Sequence[float], name: str) -> tuple[float, float]:
-    """Two finite numbers."""
+    """Check that the argument called `name` is two finite numbers, and return them."""
     value = without_unit(name, value)
     try:
         first, second = (float(number) for number in value)
@@ -119,6 +127,7 @@ def pair(value: Sequence[float], name: str) -> tuple[float, float]:
 
 
 def _channels_first(cube: np.ndarray, frames: int, notes: list[str]) -> np.ndarray:
+    """Check the cube's shape, and return it as (channels, frames, y, x)."""
     if cube.ndim not in (3, 4) or min(cube.shape[-2:]) < 4:
         raise ValueError(
             f"cube must be (frames, y, x) or (channels, frames, y, x), at least 4 pixels a side; "
@@ -147,6 +156,7 @@ def _channels_first(cube: np.ndarray, frames: int, notes: list[str]) -> np.ndarr
 def _drop_empty_frames(
     cube: np.ndarray, angles: np.ndarray, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Leave out the frames that have no more than half the median number of pixels with data."""
     counts = (np.isfinite(cube) & (cube != 0)).sum(axis=(2, 3)).min(axis=0)
     keep = counts > np.median(counts) / 2
     if keep.sum() < MIN_FRAMES:
@@ -167,11 +177,11 @@ def _check_rotation(angles: np.ndarray, notes: list[str]) -> None:
 
 
 def _mask_bad_pixels(cube: np.ndarray, notes: list[str]) -> None:
-    """Interpolate pixels that are bad now and then; blank the others in every frame."""
+    """In place, interpolate pixels that a few frames lack, and set other bad ones to NaN in all."""
     missing = ~np.isfinite(cube)
     cube[missing] = np.nan
-    dead = ~(np.fmax.reduce(cube, axis=1) > np.fmin.reduce(cube, axis=1))
-    masked = (dead | (missing.mean(axis=1) > 0.2)).any(axis=0)
+    constant = ~(np.fmax.reduce(cube, axis=1) > np.fmin.reduce(cube, axis=1))
+    masked = (constant | (missing.mean(axis=1) > 0.2)).any(axis=0)
     cube[..., masked] = np.nan
     for frames, gaps in zip(cube, missing & ~masked, strict=True):
         mean = np.nansum(frames, axis=0) / (len(frames) - gaps.sum(axis=0))
@@ -192,6 +202,7 @@ def _mask_bad_pixels(cube: np.ndarray, notes: list[str]) -> None:
 def _star(
     center: Sequence[float] | None, shape: tuple[int, ...], notes: list[str]
 ) -> tuple[float, float]:
+    """The star's checked (x, y), or the default."""
     height, width = shape
     if center is None:
         notes.append("No centre was given: the star is assumed at (width // 2, height // 2).")
@@ -207,6 +218,7 @@ def _star(
 def _point_source(
     stamps: np.ndarray, channels: int, center: Sequence[float] | None
 ) -> tuple[Psf, float]:
+    """The checked PSF with one stamp per channel, and its mean FWHM."""
     shape = stamps.shape
     if len(shape) < 2 or min(shape[-2:]) < 3 or np.prod(shape[:-2]) not in (1, channels):
         raise ValueError(

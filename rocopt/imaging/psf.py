@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from rocopt.imaging.pixels import fill_gaps
 
+#: Row k holds the coefficients of t^k in the weights of four neighbouring knots.
 _CUBIC_B_SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 
 
@@ -24,18 +25,16 @@ class Psf:
         ]
 
     def at(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Sources at each (x, y), seen in pixels at whole `columns` and `rows`.
+        """The light of unit sources at each (x, y), in the pixels at whole `columns` and `rows`.
 
         The result is (channels, sources, pixels).
         """
-        return np.stack(
-            [
-                _shifted(spline, center_x - x, center_y - y, columns, rows)
-                for spline, (center_x, center_y) in zip(
-                    self._splines, self.centers + 1, strict=True
-                )
-            ]
-        )
+        padded_centers = self.centers + 1
+        channels = [
+            _shifted(spline, center_x - x, center_y - y, columns, rows)
+            for spline, (center_x, center_y) in zip(self._splines, padded_centers, strict=True)
+        ]
+        return np.stack(channels)
 
     def binned(self, size: int) -> "Psf":
         """The PSF as seen by square cells of `size` pixels; offsets stay in pixels."""
@@ -53,18 +52,21 @@ class Psf:
 def _shifted(
     spline: np.ndarray, x: np.ndarray, y: np.ndarray, columns: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """A cubic spline at (columns + x, rows + y), for each (x, y).
+    """A cubic spline at (columns + x, rows + y) for each (x, y), as (sources, pixels).
 
-    A source lies alike between all pixels, so one set of 4 × 4 weights shifts its whole image.
+    A source has the same sub-pixel offset from every pixel, so one set of 4 × 4 weights shifts its
+    whole image.
     """
-    (down, row), (across, column) = _taps(y, rows), _taps(x, columns)
+    (row_weights, row), (column_weights, column) = _taps(y, rows), _taps(x, columns)
     height, width = (size - 4 for size in spline.shape)
     inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
     if not inside.any():
         return np.zeros(inside.shape)
     top, left = max(row.min(), 0), max(column.min(), 0)
     windows = sliding_window_view(spline[top : row.max() + 4, left : column.max() + 4], (4, 4))
-    images = (down[:, :, None] * across[:, None]).reshape(-1, 16) @ windows.reshape(-1, 16).T
+    weights = (row_weights[:, :, None] * column_weights[:, None]).reshape(-1, 16)
+    images = weights @ windows.reshape(-1, 16).T
+    # Each source's pixels are picked from its own shifted image, by their flat index.
     starts = np.arange(len(x))[:, None] * images.shape[1] - top * windows.shape[1] - left
     return images.take(row * windows.shape[1] + column + starts, mode="clip") * inside
 

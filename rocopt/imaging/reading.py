@@ -100,7 +100,7 @@ def _to_float(values: object, name: str) -> np.ndarray:
 
 
 def _needs_unpacking(frame: object) -> bool:
-    """Whether NumPy would refuse a list of these, or lose their masks."""
+    """Whether NumPy would refuse a list of frames like this one, or would lose their masks."""
     return fits_files.is_hdu(frame) or hasattr(frame, "mask") or hasattr(frame, "unit")
 
 
@@ -128,6 +128,7 @@ def _numpy_array(path: Path, key: str | None, name: str) -> np.ndarray:
 
 
 def _angle_file(source: str | os.PathLike[str], counts: Collection[int]) -> np.ndarray:
+    """The angles in a NumPy, FITS or text file, in degrees."""
     path, part = _split_path(source, "angles")
     if path.suffix.lower() in NUMPY_SUFFIXES:
         unit = units.unit_in_heading(part or "")
@@ -159,6 +160,7 @@ def _in_degrees(source: Input) -> np.ndarray:
 
 
 def _angle_hdu(hdu: Hdu, where: str) -> np.ndarray:
+    """The angles in an image or table HDU, in degrees. `where` names it in error messages."""
     if hdu.is_image:
         return _converted(hdu, hdu.header.get("BUNIT") or None, f"BUNIT in {where}")
     column = hdu.columns[_angle_column(hdu.columns.names, where)]
@@ -186,6 +188,7 @@ def _angle_column(names: Sequence[str], where: str) -> int:
 
 
 def _which_column(count: int, where: str) -> ValueError:
+    """The error for a table in which the column of angles cannot be identified."""
     return ValueError(
         f"angles: cannot tell which of the {count} columns of {where} holds them. Keep one "
         "column, with decimal points, or give just one column the heading 'angle'."
@@ -193,7 +196,7 @@ def _which_column(count: int, where: str) -> ValueError:
 
 
 def _angle_text(path: Path, counts: Collection[int]) -> np.ndarray:
-    """One row, one column, or a table with headings."""
+    """The angles in a text file, in degrees: one row, one column, or a table with headings."""
     table = TextTable(path, MAX_TEXT_BYTES)
     columns = data_columns(table)
     # Without headings, the number of frames can still tell an index from the angles beside it.

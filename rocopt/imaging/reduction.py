@@ -11,15 +11,22 @@ from rocopt.models.exoplanet.model import white_noise_score
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """log p(x | flux) = -power · log det Σ w_i w_j blocks[i, j], with w = (1, -flux).
+    """One position's likelihood, and its maximum.
 
-    `flux` is the unconstrained maximum and `information` the curvature there. They set the units
-    of the default prior and give the S/N; Bayes factors and estimates come from the posterior.
+    log p(x | flux) = -power · log det Σ w_i w_j blocks[i, j], with w = (1, -flux). The maximum sets
+    the units of the default prior and gives the S/N. Bayes factors and estimates come from the
+    posterior instead.
+
+    Attributes:
+        blocks: Those of `Products` over `scale`, with the identity added to blocks[0, 0].
+        scale: The overall scale of Ψ.
+        flux: The maximum-likelihood fluxes, which may be negative.
+        information: The observed Fisher information there, as (fluxes, fluxes).
     """
 
     blocks: np.ndarray
     power: float
-    scale: float  # of Ψ
+    scale: float
     flux: np.ndarray
     information: np.ndarray
 
@@ -35,27 +42,35 @@ class Reduction:
 
     @property
     def least_log_lr01(self) -> float:
-        """log LR at `flux`. No prior gives a lower log BF."""
+        """The log likelihood ratio of H0 to the best `flux`. No prior gives a lower log BF."""
         _, log_dets = np.linalg.slogdet([self.blocks[0, 0], _scatter(self.blocks, self.flux)])
         return self.power * (log_dets[1] - log_dets[0])
 
 
 @dataclass(frozen=True, eq=False)
 class Products:
-    """Products between frames of a patch's data (index 0) and profiles, whitened and centred."""
+    """The inner products between the frames of a patch's data and profiles, whitened and centred.
 
-    blocks: np.ndarray  # (1 + fluxes, 1 + fluxes, frames - 1, frames - 1)
-    values: int  # per frame
-    widening: float = 1.0  # the factor on the scale of Ψ that the evidence prefers
+    Attributes:
+        blocks: (1 + fluxes, 1 + fluxes, frames - 1, frames - 1). On the first two axes, index 0 is
+            the data and the others are the profiles.
+        values: The number of values per frame: channels times cells.
+        widening: The factor by which Ψ is to exceed the scale that the evidence prefers.
+    """
+
+    blocks: np.ndarray
+    values: int
+    widening: float = 1.0
 
     @classmethod
     def of(cls, patch: Patch, whitener: Whitener, spectra: np.ndarray) -> "Products":
-        """`spectra` is (fluxes, channels): which channels each flux lights."""
+        """A patch's products. `spectra` is (fluxes, channels): the channels that a flux lights."""
         both = contrasts(patch.data.shape[1]) @ np.stack([patch.data, patch.profiles])
         data, profiles = whitener.across_cells(both)
-        mix = np.linalg.inv(whitener.channels)
+        whiten_channels = np.linalg.inv(whitener.channels)
         count, (channels, n, cells) = 1 + len(spectra), data.shape
-        terms = [mix @ data.swapaxes(0, 1), *(mix * s @ profiles.swapaxes(0, 1) for s in spectra)]
+        terms = [whiten_channels @ data.swapaxes(0, 1)]
+        terms += [whiten_channels * spectrum @ profiles.swapaxes(0, 1) for spectrum in spectra]
         rows = np.concatenate(terms).reshape(count * n, channels * cells)
         return cls((rows @ rows.T).reshape(count, n, count, n).swapaxes(1, 2), channels * cells)
 
@@ -81,9 +96,9 @@ class Products:
 
 
 def log_glrt2(patch: Patch, spectra: np.ndarray) -> float:
-    """The likelihood ratio of H0 to the least-squares source, were the core's noise white."""
-    core = (by_flux(x[..., patch.core], spectra) for x in (patch.data, patch.profiles))
-    return -white_noise_score(*core, xp=np)  # type: ignore[misc]
+    """The log GLRT of H0 to a least-squares source, if the noise in the core were white."""
+    data, profiles = (by_flux(x[..., patch.core], spectra) for x in (patch.data, patch.profiles))
+    return -white_noise_score(data, profiles, np)
 
 
 def by_flux(cells: np.ndarray, spectra: np.ndarray) -> np.ndarray:
@@ -92,14 +107,17 @@ def by_flux(cells: np.ndarray, spectra: np.ndarray) -> np.ndarray:
 
 
 def _scatter(blocks: np.ndarray, flux: np.ndarray) -> np.ndarray:
+    """The residual's scatter matrix Σ w_i w_j blocks[i, j], with w = (1, -flux)."""
     weights = np.append(1.0, -flux)
-    return (np.outer(weights, weights).ravel() @ blocks.reshape(weights.size**2, -1)).reshape(
-        blocks.shape[2:]
-    )
+    flat = np.outer(weights, weights).ravel() @ blocks.reshape(weights.size**2, -1)
+    return flat.reshape(blocks.shape[2:])
 
 
 def _fit_flux(blocks: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray]:
-    """Reweighted least squares, which raises the likelihood at every step."""
+    """The maximum-likelihood fluxes, and the observed Fisher information there.
+
+    The method is iteratively reweighted least squares, which raises the likelihood at every step.
+    """
     precision, flux = np.eye(blocks.shape[-1]), np.zeros(len(blocks) - 1)
     for iteration in range(100):
         traces = blocks.reshape(*blocks.shape[:2], -1) @ precision.ravel()
@@ -108,7 +126,8 @@ def _fit_flux(blocks: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray]
         if iteration and 2 * power * step @ traces[1:, 1:] @ step < 1e-3:
             break
         precision = np.linalg.inv(_scatter(blocks, flux))
+    # The scatter matrix's derivative by each flux is minus the sum of a half and its transpose.
     halves = np.einsum("i,ijab->jab", np.append(1.0, -flux), blocks[:, 1:])
-    slopes = precision @ (halves + halves.swapaxes(1, 2))
-    information = power * (2 * traces[1:, 1:] - np.einsum("pij,qji->pq", slopes, slopes))
+    derivatives = precision @ (halves + halves.swapaxes(1, 2))
+    information = power * (2 * traces[1:, 1:] - np.einsum("pij,qji->pq", derivatives, derivatives))
     return flux, information

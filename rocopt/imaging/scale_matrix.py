@@ -24,13 +24,21 @@ HALO_FWHMS = 3.0
 
 
 class Shape(NamedTuple):
-    """The parameters of Ψ, on the scales on which they are fitted and interpolated."""
+    """The parameters of Ψ, on the scales on which they are fitted and interpolated.
+
+    Attributes:
+        log_length: The log of the speckles' correlation length, in pixels.
+        log_speckle: The log of their variance, relative to a cell's own noise.
+        log_halo: The same for the broad halo.
+        gamma: The power of the local amplitude that a cell's own noise follows.
+        log_independent: log(1 - correlation between channels).
+    """
 
     log_length: float
     log_speckle: float
     log_halo: float = -np.inf
     gamma: float = 0.0
-    log_independent: float = 0.0  # log(1 - correlation between channels)
+    log_independent: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +48,15 @@ class Whitener:
     channels: np.ndarray
     cells: list[np.ndarray]
 
-    def across_cells(self, values: np.ndarray, again: bool = False) -> np.ndarray:
-        """Whiten the last axis. Doing so `again` completes a product with the inverse."""
+    def across_cells(self, values: np.ndarray, transposed: bool = False) -> np.ndarray:
+        """Whiten the last axis, by solving with the cells' Cholesky factors.
+
+        A second call with `transposed` completes a product with the inverse of their matrix.
+        """
         flat = values.reshape(-1, values.shape[-1]).T
         blocks = zip(self.cells, _blocks(len(flat)), strict=True)
         solved = [
-            blas.dtrsm(1.0, factor, flat[rows], lower=True, trans_a=again)
+            blas.dtrsm(1.0, factor, flat[rows], lower=True, trans_a=transposed)
             for factor, rows in blocks
         ]
         return np.concatenate(solved).T.reshape(values.shape)
@@ -73,6 +84,7 @@ class ScaleMatrix:
         dy, dx = (np.arange(-np.ptp(v), np.ptp(v) + 1) for v in (patch.rows, patch.columns))
         self._half_squared = np.add.outer(dy**2, dx**2).ravel() * cells.size**2 / 2
         index, middle = patch.rows * dx.size + patch.columns, self._half_squared.size // 2
+        # For each block: its cells, each pair's index in the table, and their a_i a_j.
         self._blocks = [
             (
                 span,
@@ -83,7 +95,7 @@ class ScaleMatrix:
         ]
 
     def _parts(self, shape: Shape) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The kernel at each offset, each cell's own noise, and the matrix between channels."""
+        """The kernel at each offset, each cell's own variance, and the channels' covariance."""
         speckle = shape.log_speckle - self._half_squared * np.exp(-2 * shape.log_length)
         halo = shape.log_halo - self._half_squared / self._halo**2
         # The floor keeps denormal numbers, which are very slow, out of the factorisation.
@@ -94,7 +106,8 @@ class ScaleMatrix:
 
     def whitener(self, shape: Shape) -> Whitener:
         """The factors of Ψ."""
-        (kernel, own, channels), factors = self._parts(shape), []
+        kernel, own, channels = self._parts(shape)
+        factors = []
         for span, offsets, amplitudes in self._blocks:
             matrix = kernel.take(offsets)
             matrix *= amplitudes
@@ -103,44 +116,54 @@ class ScaleMatrix:
         return Whitener(np.linalg.cholesky(channels), factors)
 
     def log_evidence(self, data: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarray]:
-        """log p(data | H0) at the best overall scale and `Shape(*values)`, and its gradient."""
+        """log p(data | H0) at `Shape(*values)` and the best overall scale, and its gradient.
+
+        `data` is (channels, frames, cells). The gradient with respect to the `_parts` is exact, and
+        central differences of those cheap parts carry it to `values`.
+        """
         whitener = self.whitener(Shape(*values))
-        mix = np.linalg.inv(whitener.channels)
-        white = mix @ whitener.across_cells(contrasts(data.shape[1]) @ data).swapaxes(0, 1)
-        (n, channels, cells), flat = white.shape, white.reshape(len(white), -1)
-        d, (eigenvalues, vectors) = channels * cells, np.linalg.eigh(flat @ flat.T)
+        whiten_channels = np.linalg.inv(whitener.channels)
+        centred = contrasts(data.shape[1]) @ data
+        white = whiten_channels @ whitener.across_cells(centred).swapaxes(0, 1)
+        n, channels, cells = white.shape
+        d, flat = channels * cells, white.reshape(len(white), -1)
+        eigenvalues, vectors = np.linalg.eigh(flat @ flat.T)
         scale = best_scale(eigenvalues, d)
         misfit = (d + n) * np.log1p(eigenvalues.clip(0) / scale).sum()
         value = -(misfit + n * (whitener.log_det() + d * np.log(scale))) / 2
 
-        # Twice the gradient in the whitened Ψ is pullᵀ · pull − n I.
-        pull = (vectors * np.sqrt((d + n) / (scale + eigenvalues.clip(0)))).T @ flat
-        pull = pull.reshape(white.shape)
-        in_channels = mix.T @ ((pull @ pull.mT).sum(0) - n * cells * np.eye(channels)) @ mix
-        in_cells = self._in_cells(whitener, pull.reshape(n * channels, cells))
+        # Twice the gradient with respect to the whitened Ψ is weightedᵀ · weighted − n I.
+        weighted = (vectors * np.sqrt((d + n) / (scale + eigenvalues.clip(0)))).T @ flat
+        weighted = weighted.reshape(white.shape)
+        whitened_gradient = (weighted @ weighted.mT).sum(0) - n * cells * np.eye(channels)
+        channel_gradient = whiten_channels.T @ whitened_gradient @ whiten_channels
+        cell_gradients = self._cell_gradients(whitener, weighted.reshape(n * channels, cells))
 
         def linearised(values: np.ndarray) -> float:
-            pairs = zip(self._parts(Shape(*values)), (*in_cells, in_channels), strict=True)
+            """The log evidence to first order in the `_parts`, up to a constant."""
+            gradients = *cell_gradients, channel_gradient
+            pairs = zip(self._parts(Shape(*values)), gradients, strict=True)
             return sum(np.vdot(*pair) for pair in pairs) / 2
 
         steps = 1e-4 * np.eye(len(values))
-        return value, np.array(
-            [linearised(values + h) - linearised(values - h) for h in steps]
-        ) / 2e-4
+        differences = [linearised(values + h) - linearised(values - h) for h in steps]
+        return value, np.array(differences) / 2e-4
 
-    def _in_cells(self, whitener: Whitener, pull: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Twice the gradient in the kernel, and in each cell's own noise."""
-        pull = whitener.across_cells(pull, again=True)
-        in_kernel, in_own = np.zeros_like(self._half_squared), []
+    def _cell_gradients(
+        self, whitener: Whitener, weighted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Twice the gradient with respect to the kernel's table, and to each cell's own noise."""
+        weighted = whitener.across_cells(weighted, transposed=True)
+        kernel_gradient, own_gradient = np.zeros_like(self._half_squared), []
         for (span, offsets, amplitudes), factor in zip(self._blocks, whitener.cells, strict=True):
             # One triangle will do, since the kernel is even.
             inverse = lapack.dpotri(factor, lower=True)[0]
-            half = blas.dsyrk(1.0, pull[:, span].T, -len(pull), inverse, lower=True).T
-            in_own.append(half.diagonal())
+            half = blas.dsyrk(1.0, weighted[:, span].T, -len(weighted), inverse, lower=True).T
+            own_gradient.append(half.diagonal())
             weights = (half * amplitudes).ravel()
-            in_kernel += 2 * np.bincount(offsets.ravel(), weights, self._half_squared.size)
-        in_kernel[in_kernel.size // 2] /= 2
-        return in_kernel, np.concatenate(in_own)
+            kernel_gradient += 2 * np.bincount(offsets.ravel(), weights, self._half_squared.size)
+        kernel_gradient[kernel_gradient.size // 2] /= 2
+        return kernel_gradient, np.concatenate(own_gradient)
 
 
 def _blocks(cells: int) -> list[slice]:
@@ -151,18 +174,21 @@ def _blocks(cells: int) -> list[slice]:
 
 @cache
 def contrasts(frames: int) -> np.ndarray:
-    """Orthonormal rows that are blind to the mean frame."""
+    """The (frames - 1, frames) Helmert contrasts: orthonormal rows that remove the mean frame."""
     return linalg.helmert(frames)
 
 
 def best_scale(eigenvalues: np.ndarray, d: int) -> float:
-    """The s that maximises the H0 evidence of Ψ = sI with ν = d, from the frames' Gram matrix."""
+    """The s that maximises the H0 evidence of Ψ = sI, with ν = d degrees of freedom.
+
+    `eigenvalues` are those of the frames' Gram matrix, and `d` is the number of values per frame.
+    """
     n, mean = eigenvalues.size, eigenvalues.mean()
     relative = eigenvalues.clip(1e-14 * mean) / mean
 
-    def slope(log_scale: float) -> float:
+    def derivative(log_scale: float) -> float:
         return relative @ (1 / (relative + math.exp(log_scale))) - n * d / (n + d)
 
-    # At these ends, every term is above or below its share d / (n + d).
+    # These bracket the root: every term of the sum is above d / (n + d) at one, below at the other.
     low, high = (math.log(end * n / d) for end in (relative.min() / 2, relative.max() * 2))
-    return mean * math.exp(optimize.brentq(slope, low, high, xtol=1e-10))
+    return mean * math.exp(optimize.brentq(derivative, low, high, xtol=1e-10))

@@ -15,27 +15,46 @@ from rocopt.imaging.reduction import Reduction, log_glrt2
 from rocopt.models.exoplanet.gram import Gram
 
 CHUNK_BYTES = 2**25
+#: The engine's likelihood evaluations per position, and its most positions per batch.
 EVALUATIONS, LANES = 512, 16
 Arrays = dict[str, np.ndarray]
 
 # On matrices this small, BLAS threads cost far more than they save.
 one_blas_thread = threadpool_limits.wrap(limits=1, user_api="blas")
-# Threads that reduce patches at once only fight over the interpreter. The others run the engine.
+# Reducing patches holds Python's global interpreter lock, so one thread does it at a time. The
+# other threads run the engine meanwhile.
 _reducing = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
-    """One value per position, NaN where it is not `covered` or its fit `failed`."""
+    """Detection statistics and flux estimates, with one value per position.
+
+    The values are NaN where a position is not `covered`, or its fit `failed`.
+
+    Attributes:
+        log_bf01: The log Bayes factor of no source to a source. It is negative for a detection.
+        log_bf01_error: Its Monte Carlo standard error.
+        plr: The posterior probability that the likelihood ratio is at most `zeta`.
+        log_glrt2: The log GLRT of no source to a source, if the noise were white.
+        snr: The signed S/N, for a source with the same flux in every channel.
+        flux: The posterior mean flux, averaged over channels, in multiples of the PSF.
+        flux_sd: Its posterior standard deviation.
+        channel_flux: The posterior mean flux in each channel, on a last axis. That has length 1 if
+            the channels are tied.
+        channel_flux_sd: Their posterior standard deviations.
+        covered: Whether the position was tested. Its track must lie mostly on usable pixels.
+        failed: Whether the engine failed there.
+    """
 
     log_bf01: np.ndarray
     log_bf01_error: np.ndarray
-    plr: np.ndarray  # P(LR ≤ zeta | data)
+    plr: np.ndarray
     log_glrt2: np.ndarray
-    snr: np.ndarray  # signed, for a source with the same flux in every channel
-    flux: np.ndarray  # the posterior mean, averaged over channels
+    snr: np.ndarray
+    flux: np.ndarray
     flux_sd: np.ndarray
-    channel_flux: np.ndarray  # with a last axis of channels
+    channel_flux: np.ndarray
     channel_flux_sd: np.ndarray
     covered: np.ndarray
     failed: np.ndarray
@@ -55,7 +74,10 @@ class Scorer:
     def __call__(
         self, field: Field, x: np.ndarray, y: np.ndarray, added: ArrayLike = 0.0
     ) -> Arrays:
-        """The fields of `Scores`. Each position has, alone, a source of flux `added` put in."""
+        """Score the positions (x, y), and return the fields of `Scores` by name.
+
+        A source of flux `added` is injected at each position, and is seen by that position alone.
+        """
         added = np.broadcast_to(added, x.shape)
         size = chunk_size(field)
         parts = [slice(start, start + size) for start in range(0, max(x.size, 1), size)]
@@ -66,7 +88,7 @@ class Scorer:
         return joined(in_parallel(work, parts))
 
     def chunk(self, field: Field, x: np.ndarray, y: np.ndarray, added: np.ndarray) -> Arrays:
-        """The same, for positions few enough to hold in memory at once."""
+        """Like a call of the scorer, for positions few enough to hold in memory at once."""
         arrays = blank(field, x.shape)
         with _reducing:
             reductions = self._reductions(field, x, y, added, arrays)
@@ -78,7 +100,7 @@ class Scorer:
     def _reductions(
         self, field: Field, x: np.ndarray, y: np.ndarray, added: np.ndarray, arrays: Arrays
     ) -> list[Reduction]:
-        """Those of the positions that are covered, which it marks in `arrays`."""
+        """Reduce each covered position, and fill in its "covered" and "log_glrt2" in `arrays`."""
         reductions = []
         for index in range(x.size):
             if patch := field.cells.patch(x[index], y[index]):
@@ -92,7 +114,10 @@ class Scorer:
         return reductions
 
     def posterior(self, field: Field, reductions: list[Reduction]) -> Arrays:
-        """Run the engine, with each flux in the units of its prior so that one model serves all."""
+        """Run the engine on reduced positions, and return the fields of `Scores` that it gives.
+
+        Each flux is measured in the units of its own prior, so that one model serves all positions.
+        """
         noise = np.array([reduction.noise for reduction in reductions])
         units = noise if field.flux_prior is None else np.ones_like(noise)
         weights = np.insert(units, 0, 1.0, axis=1)
@@ -128,8 +153,8 @@ class Scorer:
 
 def chunk_size(field: Field) -> int:
     """How many positions' reduced matrices to hold in memory together: a power of 2."""
-    each = 8 * ((1 + len(field.spectra)) * len(field.observation.angles)) ** 2
-    return 2 ** int(np.clip(np.log2(CHUNK_BYTES / each), 0, 8))
+    bytes_per_position = 8 * ((1 + len(field.spectra)) * len(field.observation.angles)) ** 2
+    return 2 ** int(np.clip(np.log2(CHUNK_BYTES / bytes_per_position), 0, 8))
 
 
 def blank(field: Field, shape: tuple[int, ...]) -> Arrays:
@@ -141,6 +166,6 @@ def blank(field: Field, shape: tuple[int, ...]) -> Arrays:
 
 
 def joined(parts: Iterable[Mapping[str, np.ndarray]]) -> Arrays:
-    """Chunks end to end."""
+    """Concatenate the chunks' arrays, name by name."""
     parts = list(parts)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -34,7 +34,7 @@ _OTHER_THAN_DEGREES = re.compile(r"(?<![a-z])(m?rad(ian)?s?|arc(min|sec)[a-z]*)(
 
 
 def degrees_per(unit: object, where: str) -> float:
-    """The degrees in one `unit`: a word, or one of Astropy's. `where` is for the refusal."""
+    """The degrees in one `unit`, a word or an Astropy unit. `where` names its source in errors."""
     if hasattr(unit, "is_equivalent") and unit.is_equivalent("deg"):
         return float(unit.to("deg"))  # type: ignore[attr-defined]
     if (word := str(unit).strip().lower()) in _DEGREES:

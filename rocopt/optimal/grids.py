@@ -1,7 +1,8 @@
 """One pool of datasets that gives a test's PFA and PD at every point of two parameter grids.
 
-Each point contributes datasets, and every dataset is weighted to every point by its density there
-over the pool's. H1's points then supply the rare datasets that decide a low PFA.
+This is multiple importance sampling with the balance heuristic (Veach and Guibas, 1995). Datasets
+are simulated at every point, and a dataset's weight for a point is its density there over the
+density of the whole pool. H1's points thus supply the rare datasets that decide a low PFA.
 """
 
 import math
@@ -43,7 +44,12 @@ _NAMES = "null_signals", "signals"
 
 @dataclass(frozen=True, eq=False)
 class Grids:
-    """A model, and each hypothesis's points: None where it is simple or keeps its prior."""
+    """A model, and the grids of parameter values on which its tests are compared.
+
+    Attributes:
+        points: H0's grid and H1's. A hypothesis that is simple, or keeps its prior, has None.
+        datasets: How many to simulate under each hypothesis, for each pool.
+    """
 
     model: BaseModel
     points: tuple[Points, Points]
@@ -54,7 +60,7 @@ class Grids:
     def of(
         model: object, signals: ParamsLike, null_signals: ParamsLike, datasets: object, seed: object
     ) -> "Grids":
-        """From a user's arguments. By default there are as many datasets as are quick to run."""
+        """Check a user's arguments. Fewer datasets are the default if each needs an evidence."""
         given = zip((null_signals, signals), _NAMES, strict=True)
         h0, h1 = (None if grid is None else grid_points(grid, name) for grid, name in given)
         grids = Grids(pinned(check_model(model)), (h0, h1), 0, seed_number(seed))
@@ -66,10 +72,12 @@ class Grids:
 
     @property
     def sizes(self) -> list[int]:
+        """The number of points under H0 and under H1. A hypothesis without a grid counts as 1."""
         return [1 if points is None else len(points) for points in self.points]
 
     @cached_property
     def parameters(self) -> list[RowParams | None]:
+        """Each hypothesis's parameters with the points first, or None if it keeps its prior."""
         return list(map(stacked, self.model.spaces, self.points, _NAMES))
 
     @property
@@ -78,7 +86,7 @@ class Grids:
         return any(params is None for params in self.parameters)
 
     def pools(self, count: int, progress: Progress | None = None) -> Iterator[Pool]:
-        """That many independent pools, one after another."""
+        """Simulate `count` independent pools, one at a time."""
         counts = [math.ceil(self.datasets / size) * size for size in self.sizes]
         total, before = count * sum(counts), 0
 
@@ -98,11 +106,11 @@ class Grids:
         logs = [np.ascontiguousarray(np.concatenate(parts).T) for parts in zip(*drawn, strict=True)]
         if not all((part < np.inf).all() for part in logs):
             raise ValueError("The likelihood is NaN or infinite at some of the grid's points.")
-        means = [
+        log_mixtures = [
             log_mixture(part, np.full(len(part), n / len(part)))
             for part, n in zip(logs, counts, strict=True)
         ]
-        logs = [part - np.logaddexp(*means) for part in logs]
+        logs = [part - np.logaddexp(*log_mixtures) for part in logs]
         if not all(np.isfinite(part.max(1)).all() for part in logs):
             raise ValueError("Some simulated datasets have no likelihood: try rocopt.check(model).")
         # A random order breaks ties between datasets without favouring either hypothesis.
@@ -128,13 +136,13 @@ class Grids:
             summaries = summarise(model, xs)
             found = analyse(model, summaries, streams, stages)
 
-            def under(k: int) -> LogDensities:
+            def log_densities_under(k: int) -> LogDensities:
                 if parameters[k] is None:
                     return over_prior(found, stages.powers, k).T
                 return to_host(at_points(model, summaries, parameters[k], h=k, width=width)).T
 
             with np.errstate(all="ignore"):
-                return [under(0), under(1)], found.status()
+                return [log_densities_under(0), log_densities_under(1)], found.status()
 
         if self.integrates:
             width = batch_width(model, dataset_shapes(model), options)
@@ -148,4 +156,5 @@ class Grids:
 
 @kernel
 def _from_prior(model: BaseModel, truth: TrueParameters, keys: Keys, *, h: int) -> LaneParams:
+    """In each lane, parameters drawn from the prior of hypothesis `h`."""
     return jax.vmap(lambda key: truth.draw(model.spaces[h], key), out_axes=-1)(jax_keys(keys))

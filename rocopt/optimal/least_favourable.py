@@ -18,13 +18,18 @@ from rocopt.runs.collect import Progress
 #: A list of parameter values, or a dict of lists that stands for all their combinations.
 Grid = Iterable[ParamsLike] | Mapping[str, ArrayLike]
 
+#: Standard errors come from the scatter among this many disjoint parts of the pool.
 _PIECES = 8
+#: Densities further apart than this in total variation count as different solutions.
 _DISTINCT = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LeastFavourable:
-    """Two densities, and their likelihood-ratio test. Its rates come from fresh datasets.
+    """The least favourable densities on H0's and H1's points, and their likelihood-ratio test.
+
+    That test is the maximin test (Lehmann and Romano, 2005, chapter 8). Its rates are measured on
+    datasets that the search did not use.
 
     Attributes:
         signals: H1's points, or None if it is simple or keeps its prior.
@@ -32,7 +37,8 @@ class LeastFavourable:
         null_signals: H0's points, or None.
         null_weights: Their probabilities.
         detector: The test, with the threshold at which no point of H0 exceeds `target_pfa`.
-        pd: Its PD at each of H1's points.
+        target_pfa: The limit on the PFA that was asked for.
+        pd: The detector's PD at each of H1's points.
         pfa: Its PFA at each of H0's.
         upper_bound: No test that keeps to `target_pfa` has a higher worst-case PD.
         error: The standard error of `worst_pd`.
@@ -113,22 +119,26 @@ def least_favourable(
     if signals is None and null_signals is None:
         raise ValueError("Give a grid of parameter values in signals=, null_signals= or both.")
     grids = Grids.of(model, signals, null_signals, datasets, seed)
-    firsts = np.ones(grids.sizes[0]), _checked_start(start, grids.sizes[1])
+    given = np.ones(grids.sizes[0]), _checked_start(start, grids.sizes[1])
+    # A second search, from random weights, shows whether the solution is unique.
     rng = np.random.default_rng(grids.seed)
-    starts = [np.stack([first, rng.lognormal(size=len(first))]) for first in firsts]
+    starts = [np.stack([first, rng.lognormal(size=len(first))]) for first in given]
     start0, start1 = (rows / rows.sum(1, keepdims=True) for rows in starts)
     pools = grids.pools(2, progress)
-    found = next(pools).hardest(pfa, start0, start1, even=[True, False])
-    (weights0, rival0), (weights1, rival1) = found
+    found = next(pools).least_favourable_weights(pfa, start0, start1, even=[True, False])
+    (weights0, other0), (weights1, other1) = found
 
     fresh = next(pools)
-    inside, threshold = _test(fresh, pfa, weights0, weights1)
+    inside, threshold = _critical_region(fresh, pfa, weights0, weights1)
     pd = fresh.pd(inside)
     pieces = [fresh.part(i, _PIECES) for i in range(_PIECES)]
-    spread = [piece.pd(_test(piece, pfa, weights0, weights1)[0])[pd.argmin()] for piece in pieces]
+    spread = [
+        piece.pd(_critical_region(piece, pfa, weights0, weights1)[0])[pd.argmin()]
+        for piece in pieces
+    ]
     error = float(np.std(spread, ddof=1) / np.sqrt(_PIECES))
-    bounds = _bound(fresh, pfa, weights0, weights1), _bound(fresh, pfa, rival0, rival1)
-    distance = max(np.abs(weights0 - rival0).sum(), np.abs(weights1 - rival1).sum()) / 2
+    bounds = _pd_bound(fresh, pfa, weights0, weights1), _pd_bound(fresh, pfa, other0, other1)
+    distance = max(np.abs(weights0 - other0).sum(), np.abs(weights1 - other1).sum()) / 2
     tied = distance > _DISTINCT and abs(bounds[0] - bounds[1]) < 2 * error
     detector = ConditionalLR.between(grids.points, (weights0, weights1), "least favourable")
     return LeastFavourable(
@@ -148,21 +158,22 @@ def least_favourable(
 
 def _checked_start(start: ArrayLike | None, size: int) -> np.ndarray:
     weights = np.ones(size) if start is None else np.asarray(start)
-    sound = weights.shape == (size,) and weights.dtype.kind in "fiu"
-    if not (sound and np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+    numeric = weights.shape == (size,) and weights.dtype.kind in "fiu"
+    if not (numeric and np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise ValueError(f"start must be {size} weights of 0 or more, one for each of signals.")
     return np.maximum(weights / weights.max(), 1e-4)  # a weight of 0 could never grow
 
 
-def _test(
+def _critical_region(
     pool: Pool, pfa: float, weights0: np.ndarray, weights1: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """The datasets that the densities' test detects, and its threshold."""
+    """The datasets that the densities' likelihood-ratio test detects, and its threshold."""
     scores = pool.scores(weights0, weights1)
     threshold = pool.region(scores, pfa)[1]
     return scores > threshold, threshold
 
 
-def _bound(pool: Pool, pfa: float, weights0: np.ndarray, weights1: np.ndarray) -> float:
-    """The PD of the best test between the two densities, which no worst case can exceed."""
-    return float(weights1 @ pool.pd(pool.region(pool.scores(weights0, weights1), pfa, weights0)[0]))
+def _pd_bound(pool: Pool, pfa: float, weights0: np.ndarray, weights1: np.ndarray) -> float:
+    """The PD of the Neyman–Pearson test between two mixtures, which bounds the maximin PD."""
+    inside, _ = pool.region(pool.scores(weights0, weights1), pfa, weights0)
+    return float(weights1 @ pool.pd(inside))
