@@ -82,6 +82,7 @@ class Check(Tabular):
 
     @property
     def passed(self) -> bool:
+        """Whether no test found the simulator and the likelihood to disagree."""
         return not self.cause
 
     def __bool__(self) -> bool:

@@ -49,7 +49,8 @@ class Generators:
     def state(self) -> bytes:
         """Something that changes with every draw from them, or from the two global generators."""
         watched = [g for g in self._found if not isinstance(g, random.SystemRandom)]
-        return pickle.dumps((watched, np.random.get_state(legacy=False), random.getstate()))
+        numpy_global = np.random.get_state(legacy=False)  # noqa: NPY002 (users' code may use it)
+        return pickle.dumps((watched, numpy_global, random.getstate()))
 
     def first_use(self) -> str | None:
         """The first line of the user's code that mentions a generator."""

@@ -165,6 +165,7 @@ class BayesRule(ScoreDetector):
 
     @property
     def costs(self) -> Costs:
+        """Those that it was built with."""
         if self.given_costs is None:
             raise ValueError(
                 f"A file does not hold the costs of {self!r}. Give them again, as "

@@ -64,6 +64,7 @@ class PLR(Detector):
 
     @property
     def zeta0(self) -> float | None:
+        """The bound ζ0 on LR, or None if it is left open."""
         return from_log(self.log_zeta0)
 
     @property

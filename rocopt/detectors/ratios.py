@@ -49,6 +49,7 @@ class RatioTest(Detector, abstract=True):
 
     @property
     def zeta(self) -> float | None:
+        """The threshold ζ on the ratio of H0 to H1, or None if it is left open."""
         return from_log(self.log_zeta)
 
     def at(self, threshold: float) -> Self:

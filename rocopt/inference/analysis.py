@@ -31,6 +31,12 @@ def analyse(model: BaseModel, summaries: Summaries, streams: Streams, stages: St
     """The posteriors of one batch.
 
     No lane's results depend on what the other lanes hold, and no stage's on which others run.
+
+    Args:
+        model: The test.
+        summaries: What its likelihood needs of the datasets, with the lanes last.
+        streams: Each lane's random stream, of shape (2, lanes).
+        stages: What to compute.
     """
     width = streams.shape[1]
     wanted = {stage: np.ones(width, bool) for stage in stages.names}

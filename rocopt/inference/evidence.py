@@ -80,7 +80,14 @@ class Evidence(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """Points with their log posterior weights, and if it is known, the likeliest of them."""
+    """Importance samples.
+
+    Attributes:
+        u: The unconstrained points, of shape (replicates, size, points, lanes).
+        log_likelihood: At each of them, of shape (replicates, points, lanes).
+        log_weight: Their log posterior weights, up to a constant, in the same shape.
+        best: The likeliest of them, of shape (size, lanes), if that is known.
+    """
 
     u: Annotated[AnyArray, "replicates size points lanes"]
     log_likelihood: Annotated[AnyArray, "replicates points lanes"]

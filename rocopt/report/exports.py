@@ -97,6 +97,7 @@ def to_xarray(
 
     For a study it also has every dataset's status and weight, and its scores by the detectors
     that have a single one. Settings and diagnostics are JSON, in the attribute "description".
+    The `options` are those of `table`.
     """
     import xarray
 

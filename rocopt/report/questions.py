@@ -27,7 +27,7 @@ def comparisons(
     *,
     level: float = 0.95,
 ) -> Table:
-    """For each pair (a, b) and PFA, a minus b in PD, AUC and partial AUC."""
+    """For each of the `pairs` (a, b) of detectors and each PFA, a minus b in PD and the AUCs."""
     rows: list[list[str]] = []
     records: list[Record] = []
     for a, b in pairs:

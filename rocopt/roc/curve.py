@@ -134,9 +134,10 @@ def roc_curve(
 ) -> Curve:
     """The ROC of scores that are larger under H1, with intervals at `level`.
 
-    Only their order counts: infinities are allowed, and only equal scores tie. `h0_weights` are
-    importance weights p0/q for H0 datasets drawn from q. The masks mark datasets without a score,
-    which count as no detection while the intervals allow for the opposite.
+    `h0_scores` and `h1_scores` have one number per dataset. Only their order counts: infinities
+    are allowed, and only equal scores tie. `h0_weights` are importance weights p0/q for H0
+    datasets drawn from q. The masks mark datasets without a score, which count as no detection
+    while the intervals allow for the opposite.
     """
     checks.require_distinct(h0_scores, h1_scores)
     family = Family(
@@ -156,6 +157,6 @@ def p_value(
     h0_weights: ArrayLike | None = None,
     h0_failed: ArrayLike | None = None,
 ) -> float | np.ndarray:
-    """The H0 tail probability of new scores, where there are no H1 scores to make a curve."""
+    """The tail probability of `score` among `h0_scores`, for when there are no H1 scores."""
     checks.require_distinct(h0_scores, score)
     return roc_curve(h0_scores, [0.0], h0_weights=h0_weights, h0_failed=h0_failed).p_value(score)

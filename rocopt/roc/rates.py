@@ -75,7 +75,7 @@ def datasets_for_guarantee(pfa: float, confidence: float = 0.95, *, false_alarms
 def datasets_for_precision(pilot: OperatingPoint, datasets: int, half_width: float) -> int:
     """The datasets that narrow `pd_interval` to ± `half_width`, given a pilot with `datasets`.
 
-    The width falls as the square root of the size, when both sides grow by the same factor.
+    The width falls as the square root of the size, when H0 and H1 grow by the same factor.
     """
     datasets = whole_number("datasets", datasets, 1)
     low, high = pilot.pd_interval

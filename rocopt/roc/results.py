@@ -30,6 +30,8 @@ class OperatingPoint:
     Tied scores can keep `pfa` well under its target. `randomised_pd` is then the PD of a test that
     tosses a coin on those scores, so as to reach it. Without ties it equals `pd`.
 
+    `tied_columns` are those that a paired test cannot tell from the best.
+
     For a threshold that was given and not tuned, `target_pfa` is NaN.
     """
 

@@ -19,10 +19,17 @@ class Diagnostics:
     A figure is None if the study had no need of the chains or the evidence behind it.
 
     Attributes:
+        datasets: How many there are.
         failed: Datasets that failed for any detector.
         failed_by_detector: The same for each detector that has any, by its name.
         rerun: Datasets that needed more than one attempt.
         saturated: Datasets whose PLR at a fixed ζ0 came out as exactly 1. They tie.
+        divergences: Divergent NUTS transitions, in all.
+        median_ess: The median effective sample size of the chains of log LR.
+        min_ess: The least.
+        max_rhat: The largest split R-hat.
+        rms_evidence_error: The root mean square of the standard errors of log BF.
+        max_evidence_error: The largest of them.
         explanation: Which datasets failed, and why.
     """
 

@@ -34,7 +34,13 @@ class Schedule(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """A chain in each lane. Its records are NaN where it did not get that far."""
+    """A chain in each lane. Its records are NaN where it did not get that far.
+
+    Attributes:
+        records: Of shape (draws, size + 1, lanes): u at each draw, and then its log likelihood.
+        divergences: The number of divergent transitions in each lane.
+        status: 0, or the reason why the lane failed.
+    """
 
     records: Records | np.ndarray
     divergences: PerLane | np.ndarray
