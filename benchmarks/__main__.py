@@ -1,29 +1,44 @@
-"""Every speed benchmark in turn, each in a process of its own. Run it on an idle machine.
+"""Run benchmarks, save their results, and rewrite docs/performance.md. Use an idle machine."""
 
-    python -m benchmarks
-
-A search of real images is included if ROCOPT_BETA_PICTORIS names their folder.
-"""
-
+import argparse
 import os
 import subprocess
 import sys
 
-RUNS = [
-    ["features"],
-    ["commands"],
-    ["sampling"],
-    ["shapes"],
-    ["user_models"],
-    ["roc_speed"],
-    ["radar", "speed"],
-    ["radar", "study"],
-    ["imaging_speed"],
-    ["long_runs", "workers"],
-]
-if folder := os.environ.get("ROCOPT_BETA_PICTORIS"):
-    RUNS += [["imaging_field", folder, "time"], ["imaging_field", folder, "scaling"]]
+from benchmarks import page
+from benchmarks.catalogue import IMAGES_VARIABLE, ON_REAL_IMAGES, SLOW, USUAL
+from benchmarks.sizes import QUICK_VARIABLE
 
-for module, *arguments in RUNS:
-    print(f"\n== {module} {' '.join(arguments)}", flush=True)
-    subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments], check=True)
+
+def succeeds(name, quick):
+    """Run one benchmark in a process of its own, on the CPU, with nothing compiled beforehand."""
+    environment = os.environ | {QUICK_VARIABLE: "1" if quick else "", "JAX_PLATFORMS": "cpu"}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    command = [sys.executable, "-m", "benchmarks.record", name]
+    return subprocess.run(command, env=environment, cwd=page.ROOT).returncode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    names = f"by default {', '.join(USUAL)}; only when named, {', '.join(SLOW)}"
+    parser.add_argument("names", nargs="*", default=USUAL, help=names)
+    parser.add_argument("--quick", action="store_true", help="use tiny sizes, and save nothing")
+    chosen = parser.parse_args()
+    if unknown := set(chosen.names) - {*USUAL, *SLOW}:
+        parser.error(f"unknown benchmarks {sorted(unknown)}; choose from {[*USUAL, *SLOW]}")
+
+    failed = []
+    for name in chosen.names:
+        print(f"\n== {name}", flush=True)
+        if name in ON_REAL_IMAGES and not os.environ.get(IMAGES_VARIABLE):
+            print(f"Skipped: {IMAGES_VARIABLE} names no folder of images.", flush=True)
+        elif not succeeds(name, chosen.quick):
+            failed.append(name)
+    if not chosen.quick:
+        page.write()
+    if failed:
+        sys.exit(f"These failed, and any earlier results of theirs remain: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,9 +1,10 @@
-"""What one would write without rocopt. Each function returns seconds.
+"""What one would write without rocopt. Each timing function returns seconds.
 
-Work on one dataset at a time is timed on a few, scaled up, and credited with every core.
+Work on one dataset at a time is timed on a few, extrapolated, and credited with every core.
 """
 
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,18 +13,36 @@ import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS
 from scipy import optimize, sparse, special
 from sklearn import metrics
+from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import CORES, seconds
-from benchmarks.user_models import model_of
+from benchmarks.workloads import model_of
 from tests.models import imaging_twin
 
 EVALUATIONS = 2048
+NUMPY, NUTS_IN_FLOAT64 = "NumPy slow twin", "NUTS in float64"
+
+
+class Baseline(NamedTuple):
+    """Seconds for a job. They are `extrapolated` if the whole job was not run."""
+
+    name: str
+    seconds: float
+    extrapolated: bool
+
+    def columns(self, ours):
+        return {
+            "Baseline": self.name + (" (extrapolated)" if self.extrapolated else ""),
+            "Baseline, s": self.seconds,
+            "rocopt's warm speed ÷ baseline's": self.seconds / ours,
+        }
 
 
 def numpy_scores(model, xs, datasets):
     """The BF, FBFs, PLR and GLRT of an imaging model, from weighted samples and one climb.
 
-    It gets as many samples as rocopt, with the prior for a free proposal, and runs no chain.
+    The likelihood is the tests' slow twin. It gets as many samples as rocopt's first round, with
+    the prior for a free proposal, and runs no chain.
     """
     channels, prior = model.profiles.shape[1], model.prior.base_dist
     rng, powers = np.random.default_rng(0), np.linspace(0, 3, 17)[:, None]
@@ -43,7 +62,8 @@ def numpy_scores(model, xs, datasets):
             peak,
         )
 
-    return seconds(lambda: list(map(scores, xs)), 2) / len(xs) * datasets / CORES
+    with threadpool_limits(1):  # BLAS's threads only slow such small matrices down
+        return seconds(lambda: list(map(scores, xs)), 2) / len(xs) * datasets / CORES
 
 
 def numpyro_nuts(prior, log_likelihood, draws):
@@ -61,7 +81,7 @@ def numpyro_nuts(prior, log_likelihood, draws):
 
 
 def imaging_nuts(model, x, draws):
-    """`numpyro_nuts` on an imaging model's reduced likelihood."""
+    """`numpyro_nuts` on an imaging model's reduced likelihood, by `slogdet` in float64."""
     with jax.enable_x64(True):
         blocks, power = jax.jit(model.gram)(x)
 

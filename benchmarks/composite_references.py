@@ -1,13 +1,7 @@
-"""Known radar and composite results, each through simulation and the engine.
+"""Known radar and composite results, each through simulation and the engine."""
 
-    python -m benchmarks.composite_references [GROUP]...
-
-It prints each result's distance from the exact value in standard errors. The tests hold the cases
-that are quick to run.
-"""
-
+import itertools
 import math
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -16,22 +10,22 @@ import numpyro.distributions as dist
 from jax.scipy.special import i0e, logsumexp
 
 import rocopt
+from benchmarks.sizes import sized
 from rocopt import GLRT, BayesFactor, Clairvoyant, Composite, Hypothesis, Statistic
 from rocopt.models import GaussianMean, Radar, tone
 from tests.composite.cases import DATA, WAVE, gaussian, pd_error, rate_error
 
 ENVELOPE, ENERGY, MATCHED = map(Statistic, ("envelope", "energy", "matched filter"))
-DISTANCES = []
 
 
-def show(label, found, exact, error):
-    DISTANCES.append((found - exact) / error)
-    print(f"{label:<58}{found:>11.5g}{exact:>11.5g}{DISTANCES[-1]:>+7.1f}", flush=True)
+def distance(label, found, exact, error):
+    """A result's label, and its distance from the exact value in standard errors."""
+    return label, (found - exact) / error
 
 
-def show_pd(label, study, detector, pfa, exact):
+def pd_distance(label, study, detector, pfa, exact):
     point = study.operating_point(detector, pfa)
-    show(f"{label}, {detector.name}, PFA {pfa:g}", point.pd, exact, pd_error(point))
+    return distance(f"{label}, {detector.name}, PFA {pfa:g}", point.pd, exact, pd_error(point))
 
 
 def decibels(ratio):
@@ -61,7 +55,7 @@ def one_sample():
         found = rocopt.sweep(model, signals, 1e-3, detectors=list(exact), **settings)
         for detector, pds in exact.items():
             for db, study, pd in zip(levels, found.studies, pds, strict=True):
-                show_pd(f"{label}, {db} dB", study, detector, 1e-3, pd)
+                yield pd_distance(f"{label}, {db} dB", study, detector, 1e-3, pd)
 
 
 def required_snr():
@@ -79,7 +73,7 @@ def required_snr():
         )
         need = found.required_signal(ENVELOPE, pd)
         label = f"dB for PD {pd} at PFA {pfa:g}, {pulses} pulses"
-        show(label, need.value, exact, np.ptp(need.interval) / 3.92)
+        yield distance(label, need.value, exact, np.ptp(need.interval) / 3.92)
 
 
 def swerling():
@@ -101,7 +95,7 @@ def swerling():
             model, signals, pfa, detectors=[ENERGY], min_pfa=pfa, datasets=10_000, seed=case
         )
         for study, (db, pd) in zip(found.studies, rows.items(), strict=True):
-            show_pd(f"Swerling {case}, {pulses} pulses, {db} dB", study, ENERGY, pfa, pd)
+            yield pd_distance(f"Swerling {case}, {pulses} pulses, {db} dB", study, ENERGY, pfa, pd)
 
 
 def amplitudes():
@@ -122,10 +116,10 @@ def amplitudes():
         )
         for pfa, pd in pds.items():
             for detector in study.detectors:
-                show_pd(label, study, detector, pfa, pd)
+                yield pd_distance(label, study, detector, pfa, pd)
     study = rocopt.run_study(Radar(WAVE, decibels(8), swerling=1), detectors=[GLRT()])
     curve = rocopt.roc_curve(*study.scores(GLRT()))
-    show("Rayleigh, AUC", curve.auc, 0.9, curve.auc_error)
+    yield distance("Rayleigh, AUC", curve.auc, 0.9, curve.auc_error)
 
 
 def written_out():
@@ -144,8 +138,8 @@ def written_out():
         found = rocopt.detect(
             Composite(noise, gaussian(echo, prior, lambda _: 1.5)), DATA, draws=4096
         )
-        show(f"{label}, log BF10", -found.log_bf01, math.log(bf10), found.log_bf01_error)
-        show(f"{label}, log GLRT10 (to 1e-4)", -found.log_glrt01, math.log(glrt10), 1e-4)
+        yield distance(f"{label}, log BF10", -found.log_bf01, math.log(bf10), found.log_bf01_error)
+        yield distance(f"{label}, log GLRT10 (to 1e-4)", -found.log_glrt01, math.log(glrt10), 1e-4)
 
 
 def known_phase_density():
@@ -162,7 +156,7 @@ def known_phase_density():
         )
         for label, truth, pd in ("its prior", None, matched), ("π", math.pi, worst):
             study = rocopt.run_study(model, truth, 8000, detectors=[BayesFactor()], evaluations=256)
-            show_pd(f"κ = {kappa}, phase from {label}", study, BayesFactor(), 0.01, pd)
+            yield pd_distance(f"κ = {kappa}, phase from {label}", study, BayesFactor(), 0.01, pd)
 
 
 def frequency_bank():
@@ -194,9 +188,9 @@ def frequency_bank():
         )
         largest = Statistic(lambda x: powers(x).max(), "largest bin", threshold=8.0)
         study = rocopt.run_study(model, datasets=20_000, detectors=[largest])
-        show_pd(f"{bins} bins", study, largest, 0.01, pd)
+        yield pd_distance(f"{bins} bins", study, largest, 0.01, pd)
         rate = study.rates(largest).pfa
-        show(f"{bins} bins, PFA at 8", rate.value, pfa, rate_error(rate))
+        yield distance(f"{bins} bins, PFA at 8", rate.value, pfa, rate_error(rate))
 
 
 def means():
@@ -205,7 +199,7 @@ def means():
         study = rocopt.run_study(
             GaussianMean(16), mean, 10_000, detectors=[GLRT()], evaluations=256
         )
-        show_pd(f"mean {mean}", study, GLRT(), 0.05, pd)
+        yield pd_distance(f"mean {mean}", study, GLRT(), 0.05, pd)
 
 
 def t_tests():
@@ -230,13 +224,15 @@ def t_tests():
         found = rocopt.detect(
             against(0.0, lambda t, sd: t["delta"] * sd, {"delta": prior}), sleep, draws=4096
         )
-        show(f"JZS, {label}-sided, log BF10", -found.log_bf01, math.log(bf10), found.log_bf01_error)
+        yield distance(
+            f"JZS, {label}-sided, log BF10", -found.log_bf01, math.log(bf10), found.log_bf01_error
+        )
     flat = against(0.0, lambda theta, _: theta["mean"], {"mean": variance})
     found = rocopt.detect(flat, sleep)
-    show("flat prior, PLR(1)", found.plr(), 0.99716711, found.plr_error())
+    yield distance("flat prior, PLR(1)", found.plr(), 0.99716711, found.plr_error())
     pattern = np.resize([1.0, -1.0], 28)
     found = rocopt.detect(flat, 123 / 28 - 5 + pattern * math.sqrt(615 / 28 - (123 / 28) ** 2))
-    show(
+    yield distance(
         "flat prior, log FBF(1/14)",
         found.log_fbf01(1 / 14),
         math.log(1.19901186),
@@ -244,21 +240,30 @@ def t_tests():
     )
 
 
-GROUPS = [
-    one_sample,
-    required_snr,
-    swerling,
-    amplitudes,
-    written_out,
-    known_phase_density,
-    frequency_bank,
-    means,
-    t_tests,
-]
+GROUPS = {
+    "One sample, real and complex": one_sample,
+    "The SNR needed for a PD": required_snr,
+    "Swerling 0 to 4, with 1 and 256 pulses": swerling,
+    "Steady, Rayleigh and Rician amplitudes": amplitudes,
+    "The same, with likelihoods written out": written_out,
+    "A von Mises phase": known_phase_density,
+    "A bank of frequencies": frequency_bank,
+    "The two-sided GLRT of a mean": means,
+    "t tests": t_tests,
+}
 
-if __name__ == "__main__":
-    for group in GROUPS:
-        if len(sys.argv) < 2 or group.__name__ in sys.argv:
-            group()
-    sizes = np.abs(DISTANCES)
-    print(f"{len(sizes)} results: {np.sqrt(np.mean(sizes**2)):.2f} rms, {sizes.max():.1f} at most")
+
+def summary(name, results):
+    label, worst = max(results, key=lambda result: abs(result[1]))
+    rms = np.sqrt(np.mean([size**2 for _, size in results]))
+    row = {"Group": name, "Results": len(results), "Distance, rms": rms}
+    return "references", row | {"Largest distance": abs(worst), "Which is that of": label}
+
+
+def measure():
+    everything = []
+    for name, group in GROUPS.items():
+        results = list(itertools.islice(group(), sized(None, 1)))
+        everything += results
+        yield summary(name, results)
+    yield summary("All", everything)

@@ -1,33 +1,23 @@
-"""Where NUTS overtakes the slice sampler, by the number of parameters and the quality of the fit.
+"""rocopt's slice sampler against its NUTS, by the quality of the fit to the posterior."""
 
-    python -m benchmarks.crossover [FAMILY ...] [--sizes N ...]
-
-Each row is one attempt at a batch of datasets drawn from the prior. Speeds are effective draws a
-CPU second, of each chain's slowest quantity, without the warm-up that the samplers share.
-"""
-
-import argparse
-import time
+from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from benchmarks.user_models import design, logistic, model_of, regression, simulated
+from benchmarks.peers import DRAWS, effective_sizes
+from benchmarks.sizes import sized
+from benchmarks.timing import timed
+from benchmarks.workloads import logistic, model_of, regression, simulated
 from rocopt.compute.streams import dataset_streams
-from rocopt.inference.chains.diagnostics import effective_size
-from rocopt.inference.engines.adaptive import EFFORTS, Side
-from rocopt.inference.engines.choose_sampler import run_chain
+from rocopt.inference.engines.adaptive import AdaptiveEngine
+from rocopt.inference.engines.interface import Problem
 from rocopt.models.likelihoods import summarise
 
-DATASETS, DRAWS = 32, 1000
-
-
-def sparse(size):
-    """A regression with as many rows as parameters, and Laplace priors."""
-    x = design(size, size)
-    return model_of(lambda b: dist.Normal(x @ b, 1.0), dist.Laplace(np.zeros(size), 1.0), 0.0)
+DATASETS = 32
 
 
 def sources(size):
@@ -52,43 +42,44 @@ def banana(size):
 
 
 FAMILIES = {
-    "linear": lambda size: regression(3 * size, size),
-    "logistic": lambda size: logistic(3 * size, size),
-    **{build.__name__: build for build in (sparse, sources, hierarchy, banana)},
+    "Linear": lambda size: regression(3 * size, size),
+    "Logistic": lambda size: logistic(3 * size, size),
+    "Hierarchy": hierarchy,
+    "Banana": banana,
+    "Faint sources": sources,
 }
+#: A family and its number of parameters, from good fits to poor ones.
+CASES = sized(
+    [("Linear", 50), ("Logistic", 10), ("Hierarchy", 10), ("Banana", 10), ("Faint sources", 30)],
+    [("Banana", 2)],
+)
 
 
-def attempt(model, xs, sampler):
-    """The fits' qualities, each chain's worst effective size, the failures and the CPU time."""
-    keys, active = dataset_streams(0, 1, np.arange(DATASETS)), np.ones(DATASETS, bool)
-    for _ in range(2):
-        side = Side(model, summarise(model, xs), keys, active, 1, EFFORTS[0])
-        quality = np.asarray(side.warm.quality)
-        start = time.process_time()
-        records = np.asarray(run_chain(side, DRAWS, sampler))
-        took = time.process_time() - start
-    ess = jax.jit(effective_size)(records.reshape(DRAWS, -1)).reshape(-1, DATASETS)
-    return quality, np.nan_to_num(ess).min(0), np.count_nonzero(side.status), took
+def first_attempt(problem, warm):
+    """Each chain's worst effective size, the number that failed, and the CPU time."""
+    job = partial(AdaptiveEngine().chain, problem, warm, DRAWS)
+    job()  # compiles
+    chain, _, cpu = timed(job)
+    series = np.reshape(chain.records, (DRAWS, -1)).T
+    return effective_sizes(series).reshape(-1, DATASETS).min(0), np.count_nonzero(chain.status), cpu
 
 
 def compare(family, size):
     model = FAMILIES[family](size)
-    xs = simulated(model, DATASETS)[0]
-    row, speeds = f"{family:10} {size:3}", []
-    for sampler in "slice", "nuts":
-        quality, ess, failed, took = attempt(model, xs, sampler)
-        speeds.append(ess.sum() / took)
-        row += f"  {sampler}: {speeds[-1]:9,.0f}/s, size {np.median(ess):4.0f}, {failed:2} failed"
-        row += f" ({np.sum(ess < DRAWS / 20):2} slow)"
-    print(f"{row}  quality {np.median(quality):.2f}  slice/NUTS {speeds[0] / speeds[1]:.2f}")
+    summaries = summarise(model, simulated(model, DATASETS)[0])
+    keys, active = dataset_streams(0, 1, np.arange(DATASETS)), np.ones(DATASETS, bool)
+    problem = Problem(model, summaries, 1, keys, active)
+    warm = AdaptiveEngine().prepare(problem)[0]
+    row = {"Model": family, "Parameters": size, "Quality": np.median(np.asarray(warm.quality))}
+    speeds = []
+    for name in "slice", "NUTS":
+        sizes, failed, cpu = first_attempt(replace(problem, sampler=name.lower()), warm)
+        row |= {f"Effective draws: {name}": np.median(sizes), f"Flagged: {name}": failed}
+        speeds.append(sizes.sum() / cpu)
+    return row | {"Slice's speed ÷ NUTS's": speeds[0] / speeds[1]}
 
 
-if __name__ == "__main__":
+def measure():
     jax.config.update("jax_enable_x64", True)
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=list(FAMILIES))
-    parser.add_argument("--sizes", nargs="+", type=int, default=[4, 10, 20, 50])
-    chosen = parser.parse_args()
-    for family in chosen.families:
-        for size in chosen.sizes:
-            compare(family, size)
+    for case in CASES:
+        yield "samplers", compare(*case)

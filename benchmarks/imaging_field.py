@@ -1,69 +1,59 @@
-"""Time, memory and calibration of a search of the NACO beta Pictoris cube.
+"""Time, memory and calibration of a search of the NACO beta Pictoris cube."""
 
-python -m benchmarks.imaging_field FOLDER time         # `rocopt image` from cold; its figures
-python -m benchmarks.imaging_field FOLDER scaling      # time against the number of positions
-python -m benchmarks.imaging_field FOLDER calibration  # with the planet removed
-"""
-
-import argparse
-import resource
-import shutil
-import subprocess
-import sys
+import csv
+import os
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.catalogue import IMAGES_VARIABLE
+from benchmarks.shell import command
+from benchmarks.sizes import sized
+from benchmarks.timing import timed
 from rocopt import imaging
 
-STAR = (51, 51)
+STAR, RADII = (51, 51), sized((5, 40), (16, 18))
+INJECTED_FLUX = 100.0
 
 
-def files(folder, cube):
-    return [str(folder / f"naco_betapic_{name}.fits") for name in (cube, "pa", "psf")]
+def files(cube):
+    folder = Path(os.environ[IMAGES_VARIABLE]).resolve()
+    return [folder / f"naco_betapic_{name}.fits" for name in (cube, "pa", "psf")]
 
 
-def whole_field(folder):
-    cube, angles, psf = files(folder, "cube")
-    command = [sys.executable, "-c", "from rocopt.cli import main; raise SystemExit(main())"]
-    command += ["--no-cache", "image", cube]
-    command += ["--angles", angles, "--psf", psf, "--center", "51", "51", "--radii", "5", "40"]
-    with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        subprocess.run([*command, "--out", out], check=True)
-        seconds = time.perf_counter() - start
-        for name in ("maps.png", "contrast.png"):
-            shutil.copy(Path(out, name), f"imaging-{name}")
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"{seconds:.0f} s, {usage.ru_utime:.0f} CPU s, {usage.ru_maxrss / 1e6:.2f} GB (on Linux)")
+def with_the_planet():
+    cube, angles, psf = files("cube")
+    line = ["image", cube, "--angles", angles, "--psf", psf, "--center", *STAR, "--radii", *RADII]
+    with tempfile.TemporaryDirectory() as folder:
+        took, memory = command([*line, "--out", "found"], folder)
+        table = Path(folder, "found", "candidates.csv").read_text("utf-8")
+    planet, *others = csv.DictReader(table.splitlines())
+    x, y, flux, sd, log_bf = (float(planet[k]) for k in ("x", "y", "flux", "flux_sd", "log_bf01"))
+    row = {"Seconds": took, "Peak MB": memory, "The planet's (x, y)": f"({x:.2f}, {y:.2f})"}
+    row |= {"Its flux": f"{flux:.0f} ± {sd:.0f}", "Its log BF": f"{log_bf:.0f}"}
+    next_best = float(others[0]["log_bf01"]) if others else None
+    yield "planet", row | {"The next candidate's log BF": next_best}
 
 
-def scaling(folder):
-    data = files(folder, "cube_planet_removed")
-    imaging.search(*data, center=STAR, radii=(5, 6))  # compiles
-    for outer in (15, 22, 30):
-        start = time.process_time()
-        count = imaging.search(*data, center=STAR, radii=(5, outer)).covered.sum()
-        seconds = time.process_time() - start
-        print(f"{count:5d} positions: {seconds:5.1f} CPU s, {1e3 * seconds / count:.1f} ms each")
+def without_the_planet():
+    search = partial(imaging.search, *files("cube_planet_removed"), center=STAR)
+    search(radii=(5, 6))  # compiles
+    for radii in sized([(5, 15), RADII], [RADII]):
+        found, _, cpu = timed(partial(search, radii=radii))
+        log_bf = found.log_bf01[found.covered]
+        row = {"Radii, px": "{} to {}".format(*radii), "Positions": log_bf.size}
+        row |= {"CPU ms per position": 1e3 * cpu / log_bf.size, "Least log BF": np.nanmin(log_bf)}
+        yield "empty", row | {"Positions with BF < 0.1": f"{np.mean(log_bf < np.log(0.1)):.1%}"}
+    sources = imaging.inject(found, INJECTED_FLUX, np.arange(RADII[0], RADII[1] + 1, 2.5))
+    row = {"Flux": INJECTED_FLUX, "Sources": sources.x.size}
+    row["Within 2 sd of the true flux"] = f"{sources.coverage():.1%}"
+    for name, scores in ("with the source", sources.injected), ("without it", sources.empty):
+        row[f"BF < 0.1 {name}"] = f"{np.mean(scores.log_bf01 < np.log(0.1)):.1%}"
+    yield "injections", row
 
 
-def calibration(folder):
-    found = imaging.search(*files(folder, "cube_planet_removed"), center=STAR, radii=(5, 40))
-    print(found)
-    print(f"BF < 0.1 at {np.mean(found.log_bf01[found.covered] < np.log(0.1)):.2%} of the map")
-    separations = np.arange(5, 41, 2.5)
-    print("Flux 100:", imaging.inject(found, 100.0, separations))
-    curve = imaging.contrast_curve(found, pfa=1e-3, separations=separations)
-    print("At the detection limit for PFA 0.001:", imaging.inject(found, curve.flux, separations))
-
-
-if __name__ == "__main__":
-    parts = {"time": whole_field, "scaling": scaling, "calibration": calibration}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path, help="where the naco_betapic_*.fits files are")
-    parser.add_argument("part", choices=parts)
-    args = parser.parse_args()
-    parts[args.part](args.folder)
+def measure():
+    yield from with_the_planet()
+    yield from without_the_planet()

@@ -1,16 +1,8 @@
-"""Sensitivity against vip_hci's PCA, on the same injections into the NACO beta Pictoris cube.
+"""Sensitivity against vip_hci's PCA, on the same injections into the NACO beta Pictoris cube."""
 
-    python -m benchmarks.imaging_pca FOLDER [--cache DIR] [--figure FILE]
-
-Every method reduces the same cubes from scratch. Its scores on each ring are standardised by those
-of the empty cube, and its threshold is the one that 1% of all empty positions pass. PCA is given,
-on each ring, whichever of its settings does best on these very injections.
-"""
-
-import argparse
+import io
 import itertools
 import warnings
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -18,20 +10,25 @@ from scipy import ndimage
 from threadpoolctl import threadpool_limits
 from vip_hci.psfsub import pca, pca_annular
 
+from benchmarks.imaging_field import files
+from benchmarks.page import PAGE
+from benchmarks.sizes import sized
 from rocopt import imaging
 
+FIGURE = PAGE.parent / "figures" / "imaging-pca.png"
 PFA = 0.01
 SEPARATIONS = np.array([8, 12, 17, 23, 30, 37])
 UNITS = np.array([80, 35, 12, 7, 5, 3])  # roughly the noise on each ring; they only place the grid
 LEVELS = np.array([0, 4, 8])
-AZIMUTHS = np.arange(0, 360, 18)
+AZIMUTHS = np.arange(0, 360, sized(18, 360))
 CENTER = (49, 49)
 ROTATION = {"imlib": "opencv", "interpolation": "lanczos4", "verbose": False, "nproc": 1}
 
 
 def full_frame(cube, angles, fwhm):
     settings = itertools.product(
-        [1, 2, 3, 5, 7, 10, 13, 16, 20, 25, 30, 40], [(None, "median"), ("temp-mean", "mean")]
+        sized([1, 2, 3, 5, 7, 10, 13, 16, 20, 25, 30, 40], [5]),
+        [(None, "median"), ("temp-mean", "mean")],
     )
     return [pca(cube, angles, ncomp=n, scaling=s, collapse=c, **ROTATION) for n, (s, c) in settings]
 
@@ -42,25 +39,25 @@ def annular(cube, angles, fwhm):
     return np.concatenate(
         [
             pca_annular(cube, angles, asize=a, delta_rot=d, collapse=c, **common)
-            for a, d, c in settings
+            for a, d, c in settings[: sized(None, 1)]
         ]
     )
 
 
 def trials(observation):
-    """(name, cube, x, y): the empty cube, then cubes with a spiral of one source a ring."""
+    """(cube, x, y): the empty cube, then cubes with a spiral of one source a ring."""
     rings = [
         observation.position(r + np.array([[-1], [0], [1]]), np.arange(0, 360, np.degrees(1.5 / r)))
         for r in SEPARATIONS
     ]
-    yield "empty", observation.cube[0], *np.concatenate([np.reshape(r, (2, -1)) for r in rings], 1)
+    yield observation.cube[0], *np.concatenate([np.reshape(r, (2, -1)) for r in rings], 1)
     for azimuth in AZIMUTHS:
         x, y = observation.position(SEPARATIONS, azimuth + 137.5 * np.arange(SEPARATIONS.size))
         light = np.tensordot(
             UNITS, [observation.profiles(*at)[0] for at in zip(x, y, strict=True)], 1
         )
         for level in LEVELS[1:]:
-            yield f"{azimuth}-{level}", observation.cube[0] + level * light, x, y
+            yield observation.cube[0] + level * light, x, y
 
 
 def rocopt_scores(cube, observation, x, y):
@@ -80,26 +77,15 @@ def filters(observation):
     return {"": aperture, ", matched filter": near * (core - core[near].mean())}
 
 
-def cached(path, compute, *args):
-    if path is None:
-        return np.array(compute(*args))
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        np.save(path, compute(*args))
-    return np.load(path)
-
-
-def all_scores(observation, cache):
+def all_scores(observation):
     """Per method, a list over trials of (settings, positions) scores; the positions of each."""
     scores, positions = {}, []
-    for name, cube, x, y in trials(observation):
+    for cube, x, y in trials(observation):
         positions.append((x, y))
-        path = cache and cache / f"rocopt-{name}.npy"
-        own = cached(path, rocopt_scores, cube, observation, x, y)
+        own = np.array(rocopt_scores(cube, observation, x, y))
         scores.setdefault("rocopt", []).append(own[None])
         for label, method in {"full-frame PCA": full_frame, "annular PCA": annular}.items():
-            path = cache and cache / f"{method.__name__}-{name}.npy"
-            images = cached(path, method, np.float32(cube), observation.angles, observation.fwhm)
+            images = np.array(method(np.float32(cube), observation.angles, observation.fwhm))
             for suffix, kernel in filters(observation).items():
                 maps = ndimage.correlate(np.nan_to_num(images), kernel[None])
                 values = [ndimage.map_coordinates(image, [y, x]) for image in maps]
@@ -124,24 +110,23 @@ def needed_levels(scores, positions, observation):
     return np.where(high > low, level.clip(0), np.inf)
 
 
-def report(levels):
-    best = {name: each[np.median(each, 2).argmin(0), range(6)] for name, each in levels.items()}
-    flux = {name: np.median(each, axis=1) * UNITS for name, each in best.items()}
+def best_settings(levels):
+    """Each method's levels, as (rings, azimuths), with its best setting on each ring."""
+    rings = range(SEPARATIONS.size)
+    return {name: each[np.median(each, 2).argmin(0), rings] for name, each in levels.items()}
+
+
+def rows(levels, best, flux):
     own = np.median(best["rocopt"], axis=1, keepdims=True)
-    print(f"{AZIMUTHS.size} sources a ring, PFA {PFA} per position. Flux at 50% completeness;")
-    print("rocopt's over each method's (geometric mean); PD at 1 and 1.5 times rocopt's flux.")
-    print(
-        f"{'separation (px)':31}" + "".join(f"{r:7d}" for r in SEPARATIONS) + "  ratio    PD    PD"
-    )
+    single = {name: np.log(np.median(each, 2)).mean(1).min() for name, each in levels.items()}
     for name, values in flux.items():
+        rings = zip(SEPARATIONS, values, strict=True)
+        yield "flux", {"Method": name} | {f"{r} px": f"{value:.1f}" for r, value in rings}
         ratio = np.exp(np.log(flux["rocopt"] / values).mean())
-        pd = "".join(f"{np.mean(best[name] <= factor * own):6.2f}" for factor in (1, 1.5))
-        print(f"{name:31}" + "".join(f"{value:7.1f}" for value in values) + f"{ratio:7.2f}{pd}")
-    print("The ratio if each method keeps its one best setting on all rings:")
-    means = {name: np.log(np.median(each, 2)).mean(1).min() for name, each in levels.items()}
-    for name, mean in means.items():
-        print(f"{name:31}{np.exp(means['rocopt'] - mean):7.2f}")
-    return flux
+        row = {"Method": name, "rocopt's flux ÷ this method's": ratio}
+        row["The same, with one setting for all rings"] = np.exp(single["rocopt"] - single[name])
+        row["PD at 1.5 times rocopt's flux"] = np.mean(best[name] <= 1.5 * own)
+        yield "ratios", row
 
 
 def draw(flux, path):
@@ -158,25 +143,17 @@ def draw(flux, path):
     figure.savefig(path, dpi=110)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path, help="where the naco_betapic_*.fits files are")
-    parser.add_argument("--cache", type=Path, help="keep each reduction here, to resume")
-    parser.add_argument("--figure", type=Path)
-    args = parser.parse_args()
-    names = ("cube_planet_removed", "pa", "psf")
-    whole = imaging.load(*(args.folder / f"naco_betapic_{name}.fits" for name in names))
+def measure():
+    whole = imaging.load(*files("cube_planet_removed"))
     # VIP needs the star, at (51, 51), on the central pixel.
     observation = imaging.load(
         whole.cube[..., 2:, 2:], whole.angles, whole.psf.stamps, center=CENTER
     )
     warnings.filterwarnings("ignore", module="sklearn")
     with threadpool_limits(1):
-        scores, positions = all_scores(observation, args.cache)
-    flux = report({name: needed_levels(s, positions, observation) for name, s in scores.items()})
-    if args.figure:
-        draw(flux, args.figure)
-
-
-if __name__ == "__main__":
-    main()
+        scores, positions = all_scores(observation)
+    levels = {name: needed_levels(each, positions, observation) for name, each in scores.items()}
+    best = best_settings(levels)
+    flux = {name: np.median(each, axis=1) * UNITS for name, each in best.items()}
+    draw(flux, sized(FIGURE, io.BytesIO()))
+    yield from rows(levels, best, flux)

@@ -1,11 +1,4 @@
-"""A search and its contrast curve on simulated cubes, against vip_hci.
-
-    python -m benchmarks.imaging_speed
-
-PACO is the peer that does the same job: a likelihood at each position, under a covariance learnt
-from the cube. PCA does less, as it gives neither a flux nor its error. Every peer works on one
-channel, with the better of one process and one a core, and is charged for each channel.
-"""
+"""A search and its contrast curve on simulated cubes, against vip_hci."""
 
 import warnings
 from functools import partial
@@ -15,14 +8,15 @@ from vip_hci.invprob import FastPACO
 from vip_hci.metrics import contrast_curve, snrmap
 from vip_hci.psfsub import pca, pca_annular
 
-from benchmarks.timing import CORES, row, seconds
+from benchmarks.sizes import sized
+from benchmarks.timing import CORES, seconds
 from rocopt import imaging
 from tests.imaging.scenes import scene
 
 FWHM = 4.0
 #: Channels, frames, and pixels a side.
-CUBES = (1, 20, 41), (4, 12, 41), (1, 50, 91)
-QUICK = {"ncomp": 5, "imlib": "opencv", "interpolation": "lanczos4", "verbose": False}
+CUBES = sized([(1, 20, 41), (4, 12, 41), (1, 40, 55)], [(1, 12, 41)])
+PCA_OPTIONS = {"ncomp": 5, "imlib": "opencv", "interpolation": "lanczos4", "verbose": False}
 
 
 def peers(cube, angles, psf):
@@ -33,7 +27,7 @@ def peers(cube, angles, psf):
 
     def by_pca(annular, cores):
         method = partial(pca_annular, fwhm=FWHM, asize=FWHM) if annular else pca
-        snrmap(method(cube, angles, nproc=cores, **QUICK), FWHM, nproc=cores, verbose=False)
+        snrmap(method(cube, angles, nproc=cores, **PCA_OPTIONS), FWHM, nproc=cores, verbose=False)
 
     jobs = {"FastPACO": paco}
     jobs |= {"annular PCA with an S/N map": partial(by_pca, True)}
@@ -44,20 +38,25 @@ def peers(cube, angles, psf):
 def compare(channels, frames, size):
     scenes = [scene(frames=frames, size=size, seed=seed, fwhm=FWHM) for seed in range(channels)]
     cube, angles, psf = np.stack([parts[0] for parts in scenes]), *scenes[0][1:]
-    label, found = f"{channels} × {frames} frames of {size} × {size}", []
-    warm = row(f"search, {label}", lambda: found.append(imaging.search(cube, angles, psf)))
-    for name, theirs in peers(cube[0], angles, psf).items():
-        print(f"    {channels * theirs / warm:5.3g} × {name}", flush=True)
-    arms = round(imaging.contrast_curve(found[0]).positions.mean())
-    options = {"plot": False, "nbranch": arms, **QUICK}
-    theirs = channels * seconds(
-        lambda: contrast_curve(cube[0], angles, psf, FWHM, 1, 1.0, pca, **options)
-    )
-    job = partial(imaging.contrast_curve, found[0])
-    row(f"contrast_curve, {label}", job, "full-frame PCA's, from as many sources", theirs)
+
+    def row(job, ours, peer, theirs):
+        case = {"Channels": channels, "Frames": f"{frames} of {size} × {size}", "Job": job}
+        name = peer + (" (extrapolated)" if channels > 1 else "")
+        times = {"rocopt, s": ours, "Peer": name, "Peer, s": channels * theirs}
+        return "cubes", case | times | {"rocopt's speed ÷ peer's": channels * theirs / ours}
+
+    found = imaging.search(cube, angles, psf)  # compiles
+    ours = seconds(partial(imaging.search, cube, angles, psf))
+    for peer, theirs in peers(cube[0], angles, psf).items():
+        yield row("`search`", ours, peer, theirs)
+    arms = round(imaging.contrast_curve(found).positions.mean())
+    ours = seconds(partial(imaging.contrast_curve, found))
+    options = {"plot": False, "nbranch": arms, **PCA_OPTIONS}
+    theirs = seconds(lambda: contrast_curve(cube[0], angles, psf, FWHM, 1, 1.0, pca, **options))
+    yield row("`contrast_curve`", ours, "full-frame PCA, from as many sources", theirs)
 
 
-if __name__ == "__main__":
+def measure():
     warnings.simplefilter("ignore")
-    for cube_shape in CUBES:
-        compare(*cube_shape)
+    for shape in CUBES:
+        yield from compare(*shape)

@@ -1,21 +1,15 @@
-"""The radar GLRT receiver against SciPy and an exhaustive search, and the time of a whole study.
+"""The radar GLRT receiver against SciPy and an exhaustive search, and the time of a whole study."""
 
-    python -m benchmarks.radar accuracy [SCENE] [DATASETS]
-    python -m benchmarks.radar speed [SCENE]
-    python -m benchmarks.radar study [SCENE]
-
-Amplitude, phase, frequency and delay are all unknown, in 256 samples. Half the datasets are noise,
-and half hold a Swerling 1 echo at 15 dB.
-"""
-
-import sys
-import time
+from functools import partial
 
 import numpy as np
 import scipy.fft
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 import rocopt
+from benchmarks.sizes import sized
+from benchmarks.timing import timed
 from rocopt.models import Radar, chirp
 
 SAMPLES, SNR_DB, TOLERANCE = 256, 15.0, 1e-3
@@ -26,6 +20,8 @@ SCENES = {
     "code": (CODE, 0.05, 64),
     "whole": (chirp(64), 0.5, 192),
 }
+#: (oversampling, share) for SciPy, from the cheapest.
+PEER_SETTINGS = (2, 1.0), (4, 1.0), (4, 0.98), (4, 0.96), (4, 0.9)
 
 
 class Search:
@@ -86,61 +82,39 @@ def datasets(scene, count):
     return xs[:, :-1]
 
 
-# (oversampling, share) for SciPy, from the cheapest. `accuracy` stops at the first to reach 99.9%.
-PEERS = [(2, 1.0), (4, 1.0), (4, 0.98), (4, 0.96), (4, 0.9)]
-CHEAPEST = {"chirp": (4, 0.9), "code": (4, 0.9), "whole": (4, 0.98)}
+def maxima(search, xs):
+    with threadpool_limits(1):  # BLAS's threads only slow such small problems down
+        return np.array([search(x) for x in xs])
 
 
-def accuracy(scene, count=3000):
-    xs = datasets(scene, int(count))
-    exhaustive = np.array(list(map(Search(scene, 8, 0.97), xs)))
-    gaps = exhaustive + rocopt.glrt(model_of(scene), xs).log_glrt01
-    print(
-        f"rocopt: {(gaps > TOLERANCE).sum()} of {len(xs)} short; worst by {gaps.max():.2g}",
-        flush=True,
-    )
-    for settings in PEERS:
-        search, start = Search(scene, *settings), time.process_time()
-        misses = (exhaustive - np.array(list(map(search, xs))) > TOLERANCE).sum()
-        each = 1e3 * (time.process_time() - start) / len(xs)
-        print(f"SciPy {settings}: {misses} short; {each:.2f} ms a dataset", flush=True)
-        if misses <= len(xs) / 1000:
+def shortfalls(search, xs, exhaustive):
+    return int((exhaustive - maxima(search, xs) > TOLERANCE).sum())
+
+
+def compare(scene, checked):
+    xs, model = datasets(scene, sized(4096, 16)), model_of(scene)
+    exhaustive = maxima(Search(scene, 8, 0.97), xs[:checked])
+    gaps = exhaustive + rocopt.glrt(model, xs).log_glrt01[:checked]
+    ours = timed(partial(rocopt.glrt, model, xs))
+    for settings in PEER_SETTINGS:
+        theirs = timed(partial(shortfalls, Search(scene, *settings), xs[:checked], exhaustive))
+        if theirs.result <= max(1, (gaps > TOLERANCE).sum()):
             break
+    waveform, doppler, longest = SCENES[scene]
+    case = {"Scene": f"{scene}: {len(waveform)} samples, ±{doppler:g}, 0 to {longest}"}
+    row = {"Datasets": checked, "rocopt is short in": (gaps > TOLERANCE).sum()}
+    row["rocopt's largest shortfall"] = f"{gaps.max():.3f}"
+    row |= {"SciPy's setting": str(settings), "SciPy is short in": theirs.result}
+    yield "maxima", case | row
+    each = theirs.wall / checked
+    row = {"Scene": scene, "`glrt`, ms per dataset": 1e3 * ours.wall / len(xs)}
+    row["SciPy on one core, ms per dataset"] = 1e3 * each
+    yield "speed", row | {"rocopt's speed ÷ SciPy's, per core": each * len(xs) / ours.cpu}
 
 
-def speed(scene):
-    xs, model = datasets(scene, 4096), model_of(scene)
-    search = Search(scene, *CHEAPEST[scene])
-    jobs = {
-        "rocopt": lambda: len(rocopt.glrt(model, xs).status),
-        "SciPy": lambda: len(list(map(search, xs[:500]))),
-    }
-    times = {}
-    for name, job in jobs.items():
-        job()
-        wall, cpu = time.perf_counter(), time.process_time()
-        count = job()
-        times[name] = (
-            1e3 * np.array([time.perf_counter() - wall, time.process_time() - cpu]) / count
-        )
-        print("{}: {:.3f} ms a dataset, and {:.3f} ms of CPU".format(name, *times[name]))
-    # SciPy works on one core. Its CPU time can count idle BLAS threads too, so it is left out.
-    print("Ratios: {:.1f} in time, {:.1f} a core".format(*times["SciPy"][0] / times["rocopt"]))
-
-
-def study(scene):
-    wall, cpu = time.perf_counter(), time.process_time()
-    found = rocopt.run_study(model_of(scene), datasets=10_000)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    print(f"{found}\n{wall:.1f} s, compiling included; {cpu:.1f} s of CPU")
-    for rival in found.detectors[2:]:
-        gap = rocopt.compare_risks(found, rival, rocopt.BayesRule())
-        print(
-            f"Risk of {rival.name} minus the Bayes rule's: {gap.difference:+.4f} ± {gap.error:.4f}"
-        )
-
-
-if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    {"accuracy": accuracy, "speed": speed, "study": study}[sys.argv[1]](*sys.argv[2:] or ["chirp"])
+def measure():
+    for scene, checked in sized({"chirp": 600, "code": 600, "whole": 150}, {"chirp": 16}).items():
+        yield from compare(scene, checked)
+    count = sized(10_000, 100)
+    _, wall, cpu = timed(partial(rocopt.run_study, model_of("chirp"), datasets=count))
+    yield "study", {"Scene": "chirp", "Datasets": count, "Seconds": wall, "CPU seconds": cpu}

@@ -1,20 +1,21 @@
 """How often the ROC intervals cover the truth, and how often the tests cry wolf.
 
-    python -m benchmarks.roc_coverage [binormal] [tuned] [weighted] [power]
-
 `pool_coverage` takes any pair of large score matrices, such as those of a study.
 """
 
-import argparse
+import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from benchmarks.sizes import sized
 from rocopt.roc import Family, TooFewDatasets, roc_curve
 
 Pool = tuple[np.ndarray, np.ndarray]
+Rows = Iterator[tuple[str, dict]]
 
 
 def covers(interval: tuple[float, float], truth: float) -> bool:
@@ -175,48 +176,72 @@ def small_gain_power(
     return {**means(records), "spread": float(np.std(records["difference"]))}
 
 
-def show(title: str, figures: dict[str, float]) -> None:
-    print(f"{title}: " + ", ".join(f"{k} {v:.4g}" for k, v in figures.items()), flush=True)
+def percent(share: float) -> str:
+    return f"{share:.1%}"
 
 
-def binormal(scale: float) -> None:
-    for datasets in (100, 2000):
-        for step in (0.0, 0.5):
-            figures = binormal_coverage(datasets, step, 0.5, int(4000 * scale))
-            show(f"{datasets} a side, {'with' if step else 'no'} ties", figures)
+def worst_alarm(figures: dict[str, float]) -> str:
+    return percent(max(rate for name, rate in figures.items() if name.endswith("alarm")))
 
 
-def tuned(scale: float) -> None:
-    rng, repeats = np.random.default_rng(1), int(1000 * scale)
+def pool_columns(figures: dict[str, float]) -> dict[str, str]:
+    """The result of `pool_coverage`, for a table."""
+    return {
+        "Mean true PFA ÷ target": f"{figures['pfa ratio']:.2f}",
+        "Coverage of PD": percent(figures["coverage"]),
+    }
+
+
+def binormal(repeats: int) -> Rows:
+    headings = {"pd": "PD", "auc": "AUC", "pd gap": "PD difference", "auc gap": "AUC difference"}
+    headings["partial_auc gap"] = "Partial AUC difference"
+    for datasets, step in itertools.product((100, 2000), (0.0, 0.5)):
+        figures = binormal_coverage(datasets, step, 0.5, repeats)
+        row = {"Datasets": datasets, "Ties": "yes" if step else "no", "Repeats": repeats}
+        row |= {heading: percent(figures[name]) for name, heading in headings.items()}
+        yield "binormal", row | {"Equals called different": worst_alarm(figures)}
+
+
+def tuned(repeats: int) -> Rows:
+    rng = np.random.default_rng(1)
     pools = {"arc of 32": arc_scores(rng, 200_000, np.linspace(-0.8, 0.8, 32), 1.9)}
     pools |= {name: flat_scores(rng, 200_000, each) for name, each in flat_loadings().items()}
-    for name, pool in pools.items():
-        for pfa in (0.1, 0.01):
-            show(f"{name}, PFA {pfa}", pool_coverage(*pool, pfa, repeats=repeats))
+    for (name, pool), pfa in itertools.product(pools.items(), (0.1, 0.01)):
+        row = {"Columns": name, "Target PFA": f"{pfa:g}", "Repeats": repeats}
+        yield "tuned", row | pool_columns(pool_coverage(*pool, pfa, repeats=repeats))
     for name, loadings in flat_loadings().items():
-        show(f"{name}, against a column", tuned_alarms(loadings, 2000, repeats))
+        alarms = worst_alarm(tuned_alarms(loadings, 2000, repeats))
+        yield "alarms", {"Columns": name, "Repeats": repeats, "Called different": alarms}
 
 
-def weighted(scale: float) -> None:
-    for pfa in (1e-3, 1e-6, 1e-9):
-        show(f"weighted, PFA {pfa:g}", weighted_coverage(pfa, int(1000 * scale)))
-    for correlation in (0.95, 0.9, 0.85, 0.8, 0.7):
-        for pfa in (1e-6, 1e-9):
-            figures = misaimed_mixture(correlation, pfa, int(1000 * scale))
-            show(f"correlation {correlation} with the mixture, PFA {pfa:g}", figures)
+def power(repeats: int) -> Rows:
+    figures = small_gain_power(repeats)
+    row = {"Repeats": repeats, "Gain found in": round(repeats * figures["found"])}
+    row |= {"Mean gain": figures["difference"], "Stated error": figures["error"]}
+    yield "power", row | {"Actual spread": figures["spread"]}
 
 
-def power(scale: float) -> None:
-    show("gain of 0.013", small_gain_power(int(50 * scale)))
+def weighted(repeats: int) -> Rows:
+    headings = {"rms error": "Error of the true PFA, rms", "worst error": "Worst error"}
+    headings |= {"coverage": "Coverage of PD", "guarantee kept": "95% guarantee kept"}
+    for pfa in 1e-3, 1e-6, 1e-9:
+        figures = weighted_coverage(pfa, repeats)
+        row = {heading: percent(figures[name]) for name, heading in headings.items()}
+        yield "weighted", {"PFA": f"{pfa:.0e}", "Repeats": repeats} | row
 
 
-if __name__ == "__main__":
-    checks = {check.__name__: check for check in (binormal, tuned, weighted, power)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checks", nargs="*", default=list(checks), help=", ".join(checks))
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the repeats")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.checks) - set(checks):
-        parser.error(f"unknown checks {sorted(unknown)}; choose from {list(checks)}")
-    for name in arguments.checks:
-        checks[name](arguments.scale)
+def misaimed(repeats: int) -> Rows:
+    for correlation, pfa in itertools.product((0.95, 0.85, 0.7), (1e-6, 1e-9)):
+        figures = misaimed_mixture(correlation, pfa, repeats)
+        row = {"Correlation": correlation, "PFA": f"{pfa:.0e}", "Repeats": repeats}
+        row["Refused"] = percent(1 - figures["answered"])
+        yield (
+            "misaimed",
+            row | {"Given an interval that misses": percent(figures["answered wrongly"])},
+        )
+
+
+def measure() -> Rows:
+    repeats = {binormal: 2000, tuned: 500, power: 20, weighted: 500, misaimed: 300}
+    for part, count in repeats.items():
+        yield from part(sized(count, count // 100 + 2))

@@ -1,43 +1,39 @@
-"""The speed of the ROC statistics, against scikit-learn where it offers the same quantity.
+"""The speed of the ROC statistics, against scikit-learn where it offers the same quantity."""
 
-python -m benchmarks.roc_speed [--large]
-"""
-
-import argparse
+import itertools
 import tracemalloc
 
 import numpy as np
 from sklearn import metrics
 
+from benchmarks.sizes import sized
 from benchmarks.timing import seconds
 from rocopt.roc import Family, roc_curve
 
 
-def against_scikit_learn(scores: int) -> None:
-    rng = np.random.default_rng(0)
-    labels = np.arange(scores) >= scores // 2
-    smooth = rng.normal(size=scores) + labels
-    for name, pooled in (("distinct", smooth), ("tied", np.round(smooth, 2))):
-        h0, h1 = np.split(pooled, 2)
-        jobs = {
-            "AUC": (
-                lambda h0=h0, h1=h1: roc_curve(h0, h1).auc_interval,
-                lambda pooled=pooled: metrics.roc_auc_score(labels, pooled),
-            ),
-            "vertices": (
-                lambda h0=h0, h1=h1: ((curve := roc_curve(h0, h1)).pfa, curve.pd),
-                lambda pooled=pooled: metrics.roc_curve(labels, pooled, drop_intermediate=False),
-            ),
-        }
-        for quantity, pair in jobs.items():
-            ours, theirs = (seconds(job, 2 if scores > 10**5 else 20) for job in pair)
-            print(
-                f"{quantity} of {scores:,} {name} scores: {ours:.2g} s, "
-                f"scikit-learn {theirs:.2g} s, {theirs / ours:.1f} times faster"
-            )
+def against_scikit_learn(count, tied):
+    labels = np.arange(count) >= count // 2
+    pooled = np.random.default_rng(0).normal(size=count) + labels
+    pooled = np.round(pooled, 2) if tied else pooled
+    h0, h1 = np.split(pooled, 2)
+    jobs = {
+        "AUC with its interval, against `roc_auc_score`": (
+            lambda: roc_curve(h0, h1).auc_interval,
+            lambda: metrics.roc_auc_score(labels, pooled),
+        ),
+        "Vertices, against `roc_curve`": (
+            lambda: ((curve := roc_curve(h0, h1)).pfa, curve.pd),
+            lambda: metrics.roc_curve(labels, pooled, drop_intermediate=False),
+        ),
+    }
+    for quantity, pair in jobs.items():
+        ours, theirs = (seconds(job, 2 if count > 10**5 else 20) for job in pair)
+        row = {"Quantity": quantity, "Scores": count, "Ties": "many" if tied else "none"}
+        row |= {"rocopt, s": ours, "scikit-learn, s": theirs}
+        yield "curves", row | {"rocopt's speed ÷ scikit-learn's": theirs / ours}
 
 
-def tuned_family(datasets: int, *, weighted: bool, columns: int = 128) -> None:
+def tuned_family(datasets, weighted, columns=128):
     rng = np.random.default_rng(0)
     h0, h1 = (rng.standard_normal((columns, datasets), np.float32).T for _ in range(2))
     for side, shift in ((h0, 0), (h1, 2 * np.cos(np.linspace(-0.5, 0.5, columns)))):
@@ -47,7 +43,7 @@ def tuned_family(datasets: int, *, weighted: bool, columns: int = 128) -> None:
     weights = rng.uniform(0.5, 1.5, datasets) if weighted else None
     plain = Family(h0[:, 0], h1[:, 0], h0_weights=weights)
 
-    def optimum() -> Family:
+    def optimum():
         family = Family(h0, h1, h0_weights=weights)
         family.operating_point(0.01)
         return family
@@ -57,26 +53,20 @@ def tuned_family(datasets: int, *, weighted: bool, columns: int = 128) -> None:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     jobs = {
-        "first optimum": optimum,
-        "next optimum": lambda: family.operating_point(0.1),
-        "ROC": family.roc,
-        "surface": family.surface,
-        "PD comparison": lambda: family.compare_pd(plain, 0.01),
-        "full comparison": lambda: family.compare(plain, 0.01),
+        "First optimum": optimum,
+        "Each further one": lambda: family.operating_point(0.1),
+        "Whole ROC": family.roc,
+        "Surface": family.surface,
+        "Comparison": lambda: family.compare(plain, 0.01),
     }
-    print(
-        f"{datasets:,} x {columns} a side{', weighted' if weighted else ''}: "
-        + ", ".join(f"{name} {seconds(job):.2f} s" for name, job in jobs.items())
-        + f"; an optimum allocates {peak / 1e6:.0f} MB"
-    )
+    row = {"Datasets": datasets, "Weighted": "yes" if weighted else "no"}
+    row |= {f"{name}, s": seconds(job) for name, job in jobs.items()}
+    return "families", row | {"An optimum's memory, MB": peak / 1e6}
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--large", action="store_true", help="also a million datasets a side")
-    sizes = (100_000, 1_000_000) if parser.parse_args().large else (100_000,)
-    for count in 200, 10_000_000:
-        against_scikit_learn(count)
-    for size in sizes:
-        tuned_family(size, weighted=False)
-        tuned_family(size, weighted=True)
+def measure():
+    for count, tied in itertools.product(sized((200, 10_000_000), (200,)), (False, True)):
+        yield from against_scikit_learn(count, tied)
+    for datasets in sized((100_000, 1_000_000), (20_000,)):
+        yield tuned_family(datasets, weighted=False)
+        yield tuned_family(datasets, weighted=True)

@@ -1,172 +1,124 @@
-"""Effective draws of log LR a second on the imaging model: rocopt, BlackJAX and NumPyro.
+"""Effective draws of log LR per second on the imaging model: rocopt, BlackJAX and NumPyro."""
 
-    python -m benchmarks.sampling [small] [paper]
-
-Every sampler gets the same reduced n × n likelihood in float32, and 1,000 draws a dataset. Times
-include warm-up and leave out compilation. rocopt's also include the reduction, the diagnostics and
-the parameters' draws; the peers' do not. Each peer gets a thread a core, the better of `vmap` and
-`lax.map`, and the better of XLA's default compiler options and rocopt's.
-"""
-
-import argparse
 import itertools
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
-import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from blackjax.mcmc.slice import fixed_order, stepping_out
-from numpyro.infer.hmc import hmc
 
 import rocopt
+from benchmarks.peers import (
+    DRAWS,
+    HMC,
+    NARROW,
+    NUTS,
+    SLICE,
+    Setting,
+    Workload,
+    effective_sizes,
+    search,
+)
+from benchmarks.sizes import sized
 from benchmarks.timing import CORES, seconds
-from rocopt.compute.compiler import compiler_options
+from benchmarks.workloads import DEFAULT, PAPER, imaging
 from rocopt.compute.kernels import cast, kernel, to_host
 from rocopt.compute.lanes import lanes_first
-from rocopt.inference.chains.diagnostics import effective_size
-from rocopt.models import Exoplanet, spot_profiles
+from rocopt.models.exoplanet.default import DEFAULT_SIGNAL
 from rocopt.models.likelihoods import summarise
 
-SHAPES = {"small": (10, 2, 4), "paper": (20, 2, 425)}
-DATASETS = {"small": 4096, "paper": 1024}
-SIGNAL, PRIOR_SD, DRAWS = 0.3, 2.0, 1000
-WIDE, NARROW = 240, 12  # datasets a thread: for lanes in vector units, and for one after another
+#: For each shape: rocopt's datasets, and the width of the peers' wide `vmap`.
+SIZES = sized({DEFAULT: (4096, 240), PAPER: (1024, 96)}, {DEFAULT: (32, 16)})
+VALUES = {HMC: (2, 3, 4, 6, 9), NUTS: (0.6, 0.7, 0.8), SLICE: (3.0, 5.0, 10.0, 20.0)}
 
 
-def workload(shape, datasets):
-    """The model, and datasets of which every other one holds a signal."""
-    model = Exoplanet(spot_profiles(*shape), dist.LogNormal(np.log(SIGNAL), PRIOR_SD))
-    sides = [rocopt.simulate(model, SIGNAL, datasets // 2, hypothesis=h) for h in (0, 1)]
-    xs = np.stack(sides, 1).reshape(-1, *shape)
-    return model, xs
-
-
-def speed(job, repeats):
-    """`job` returns (datasets, draws) of log LR."""
-    found = {}
-    took = seconds(lambda: found.update(log_lr=job()), repeats)
-    return np.nansum(jax.jit(effective_size)(np.asarray(found["log_lr"]).T)) / took
+def by_determinant(model, summary, eta):
+    return model.log_densities(1, *jax.tree.map(lambda x: x[..., None], (summary, eta)))[0]
 
 
 def by_cholesky(model, summary, eta):
     steps = list(eta - summary.centre)
-    weights = jnp.stack(
-        steps + [a * b for a, b in itertools.combinations_with_replacement(steps, 2)]
-    )
-    matrix = jnp.eye(summary.terms.shape[1]) + jnp.tensordot(weights, summary.terms, 1)
-    return -2 * summary.power * jnp.log(jnp.diag(jnp.linalg.cholesky(matrix))).sum()
+    products = [a * b for a, b in itertools.combinations_with_replacement(steps, 2)]
+    change = jnp.tensordot(jnp.stack(steps + products), summary.terms, 1)
+    root = jnp.linalg.cholesky(jnp.eye(len(change)) + change)
+    return -2 * summary.power * jnp.log(jnp.diag(root)).sum()
 
 
-def by_rocopt(model, summary, eta):
-    return model.log_densities(1, *jax.tree.map(lambda x: x[..., None], (summary, eta)))[0]
+LIKELIHOODS = {"rocopt's determinant": by_determinant, "Cholesky": by_cholesky}
 
 
-def blackjax_slice(density, key, start):
-    sampler = blackjax.coordinate_slice(
-        density,
-        interval=stepping_out,
-        coordinate_order=fixed_order,
-        initial_widths=5.0,
-        max_expansions=4,
-    )
+def workload_of(model, xs, likelihood):
+    """The posteriors of log η from float32 summaries, with chains that start at the signal."""
+    prior = model.prior.base_dist
+    centre, sd = float(prior.loc), float(prior.scale)
 
-    def step(state, key):
-        state = sampler.step(key, state)[0]
-        return state, (state.position, state.logdensity)
-
-    return jax.lax.scan(step, sampler.init(start), jax.random.split(key, DRAWS + 20))[1]
-
-
-def numpyro_nuts(density, key, start):
-    init, step = hmc(lambda u: -density(u))
-
-    def one(state, _):
-        state = step(state)
-        return state, (state.z, -state.potential_energy)
-
-    first = init(start, 150, forward_mode_differentiation=True, rng_key=key)
-    return jax.lax.scan(one, first, length=DRAWS + 150)[1]
-
-
-def reduced(model, xs):
-    """The peers' input: float32 summaries, with the datasets first."""
-    return lanes_first(cast(to_host(summarise(model, xs[: WIDE * CORES])), "float32"))
-
-
-def peer_speed(model, summaries, sampler, likelihood, mapping, options):
     def log_prior(u):
-        return -(((u - np.log(SIGNAL, dtype="f4")) / PRIOR_SD) ** 2).sum(-1) / 2
+        return -(((u - centre) / sd) ** 2).sum(-1) / 2
 
-    def chain(job):
-        def density(u):
-            value = likelihood(model, job[0], jnp.exp(u)) + log_prior(u)
-            return jnp.where(jnp.isfinite(value), value, -jnp.inf)
+    def density(summary, u):
+        value = likelihood(model, summary, jnp.exp(u)) + log_prior(u)
+        return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
-        u, values = sampler(density, job[1], jnp.full(len(job[0].centre), np.log(SIGNAL)))
-        return (log_prior(u) - values)[-DRAWS:]
+    def effective(_, positions, densities):
+        return effective_sizes(log_prior(np.asarray(positions)) - np.asarray(densities)).sum()
 
-    def batch(number):
-        width = WIDE if (likelihood, mapping) == (by_rocopt, "vmap") else NARROW
-        rows = np.arange(number * width, (number + 1) * width) % len(summaries.power)
-        keys = jax.random.split(jax.random.key(number), width)
-        return jax.tree.map(lambda x: x[rows], summaries), keys
-
-    every = jax.vmap(chain) if mapping == "vmap" else lambda jobs: jax.lax.map(chain, jobs)
-    lowered = jax.jit(every).lower(batch(0))
-    tuned = compiler_options(jax.default_backend(), lowered.as_text())
-    run = lowered.compile(tuned if options == "tuned" else {})
-    # Batched LAPACK can deadlock across threads, so it runs in one and is credited with all.
-    threads = 1 if (likelihood, mapping) == (by_cholesky, "vmap") else CORES
-    batches = [batch(number) for number in range(threads)]
-    with ThreadPoolExecutor(threads) as pool:
-        rate = speed(lambda: np.vstack(list(pool.map(lambda b: np.asarray(run(b)), batches))), 1)
-    return rate * CORES / threads
+    summaries = lanes_first(cast(to_host(summarise(model, xs)), "float32"))
+    starts = np.full(summaries.centre.shape, np.log(DEFAULT_SIGNAL), np.float32)
+    return Workload(summaries, starts, density, effective)
 
 
-PEERS = {
-    "BlackJAX slice, rocopt's determinant": (blackjax_slice, by_rocopt),
-    "BlackJAX slice, Cholesky": (blackjax_slice, by_cholesky),
-    "NumPyro NUTS, Cholesky": (numpyro_nuts, by_cholesky),
-}
+def rocopt_speed(model, xs):
+    effective = effective_sizes(rocopt.sample(model, xs, DRAWS).log_lr01).sum()
+    return effective / seconds(partial(rocopt.sample, model, xs, DRAWS), 3)
 
 
-def compare(name):
-    model, xs = workload(SHAPES[name], DATASETS[name])
-    rocopt.sample(model, xs, DRAWS)
-    ours = speed(lambda: rocopt.sample(model, xs, DRAWS).log_lr01, 5)
-    print(f"{name} {SHAPES[name]}, JAX {jax.__version__}\n  rocopt: {ours:.3g}", flush=True)
-    summaries = reduced(model, xs)
-    for label, peer in PEERS.items():
-        settings = itertools.product(("vmap", "map"), ("default", "tuned"))
-        rates = {pair: peer_speed(model, summaries, *peer, *pair) for pair in settings}
-        best = max(rates, key=rates.get)
-        print(f"  {label} {best}: {rates[best]:.3g}, ratio {ours / rates[best]:.0f}", flush=True)
-    print("  rocopt's µs a dataset, by kernel:", profile(model, xs))
+def best_trials(model, xs, lanes):
+    """Each peer's best trial with each likelihood."""
+    workloads = {name: workload_of(model, xs[:lanes], each) for name, each in LIKELIHOODS.items()}
+    for peer, values in VALUES.items():
+        other = {"forward": True} if peer.has_gradient else {"expansions": 4}
+        name = "rocopt's determinant"
+        changes = [other, {"lanes": 0}, {"lanes": lanes}]
+        best = search(workloads[name], peer, values, Setting(), changes)[0]
+        yield name, best
+        # The posterior is the same, so the tuning carries over.
+        start = best.setting._replace(lanes=0, tuned_xla=True)
+        changes = [{"lanes": NARROW}]
+        yield "Cholesky", search(workloads["Cholesky"], peer, [best.value], start, changes)[0]
 
 
 def profile(model, xs):
-    """Where the time goes, with every core at work. The rest is Python and copying."""
+    """Microseconds per dataset in each kernel, with every core at work."""
     spent, call = Counter(), kernel.__call__
 
-    def timed(self, *args, **static):
+    def timed_call(self, *args, **static):
         began = time.perf_counter()
         result = call(self, *args, **static)
         spent[self.__name__] += time.perf_counter() - began
         return result
 
-    with mock.patch.object(kernel, "__call__", timed):
-        total = CORES * seconds(lambda: rocopt.sample(model, xs, DRAWS))
-    parts = [*spent.most_common(), ("the rest", total - spent.total())]
-    return ", ".join(f"{name} {1e6 * took / len(xs):.0f}" for name, took in parts)
+    with mock.patch.object(kernel, "__call__", timed_call):
+        total = CORES * seconds(partial(rocopt.sample, model, xs, DRAWS))
+    parts = {f"`{name}`": took for name, took in spent.most_common(4)}
+    parts["The rest"] = total - sum(parts.values())
+    return {name: 1e6 * took / len(xs) for name, took in parts.items()}
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(SHAPES))
-    for chosen in parser.parse_args().workloads:
-        compare(chosen)
+def measure():
+    for shape, (datasets, lanes) in SIZES.items():
+        model, xs = imaging(shape, datasets)
+        ours, theirs, case = rocopt_speed(model, xs), {}, {"(K, L, M)": str(shape)}
+        yield "profile", case | profile(model, xs)
+        for likelihood, best in best_trials(model, xs, lanes):
+            speed = theirs[f"{best.peer.name}, {likelihood}"] = CORES * best.speeds[0]
+            row = {"Peer": best.peer.name, "Likelihood": likelihood, "Best setting": str(best)}
+            row |= {"Peer's speed": speed, "rocopt's speed ÷ peer's": ours / speed}
+            yield "peers", case | row
+        winner = max(theirs, key=theirs.get)
+        row = {"Datasets": datasets, "rocopt's speed": ours, "Best peer": winner}
+        row["Best peer's speed"] = theirs[winner]
+        row["rocopt's speed ÷ best peer's"] = ours / theirs[winner]
+        yield "best", case | row

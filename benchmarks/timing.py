@@ -1,26 +1,34 @@
-"""Timing a job, and printing it beside its peer."""
+"""Timing a job."""
 
 import time
+from typing import Any, NamedTuple
 
+from benchmarks.sizes import QUICK
 from rocopt.compute.devices import workers
 
 CORES = len(workers())
 
 
+class Timed(NamedTuple):
+    """A job's result, and its seconds on the clock and of this process's CPU time."""
+
+    result: Any
+    wall: float
+    cpu: float
+
+
+def timed(job):
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = job()
+    return Timed(result, time.perf_counter() - wall, time.process_time() - cpu)
+
+
 def seconds(job, repeats=1):
     """The best of several runs, on the clock."""
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - began)
-    return min(times)
+    return min(timed(job).wall for _ in range(repeats))
 
 
-def row(label, job, peer=None, theirs=None):
-    """Print a job's first and later times, and return the latter. `theirs` is the peer's time."""
-    cold = seconds(job)
-    warm = seconds(job, 3 if cold < 8 else 1)
-    versus = "" if peer is None else f"  {theirs / warm:5.3g} × {peer}"
-    print(f"{label:52} cold {cold:6.2f} s, warm {warm:7.3f} s{versus}", flush=True)
-    return warm
+def cold_and_warm(job):
+    """The seconds of a first call, and of a later one: the best of three if they are short."""
+    cold, warm = seconds(job), seconds(job)
+    return cold, warm if warm > 2 or QUICK else min(warm, seconds(job, 2))

@@ -1,0 +1,40 @@
+"""Which benchmarks there are, in what order they run, and where each stands on the page."""
+
+#: The names of their modules, most important first.
+USUAL = (
+    "sampling",
+    "user_models",
+    "features",
+    "commands",
+    "accuracy",
+    "radar",
+    "roc_speed",
+    "roc_coverage",
+    "crossover",
+    "imaging_field",
+    "imaging_speed",
+    "long_runs",
+    "shapes",
+)
+#: Each of these takes many minutes, so it runs only when it is named.
+SLOW = ("composite_references", "million", "imaging_pca")
+
+#: These need real images, in the folder that the environment variable names.
+ON_REAL_IMAGES = ("imaging_field", "imaging_pca")
+IMAGES_VARIABLE = "ROCOPT_BETA_PICTORIS"
+
+SECTIONS = {
+    "Sampling": ("sampling", "shapes", "crossover"),
+    "Users' models": ("user_models",),
+    "Features": (
+        "features",
+        "commands",
+        "roc_speed",
+        "radar",
+        "imaging_field",
+        "imaging_speed",
+        "long_runs",
+        "million",
+    ),
+    "Accuracy": ("accuracy", "roc_coverage", "composite_references", "imaging_pca"),
+}
