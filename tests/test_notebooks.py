@@ -43,7 +43,8 @@ def run(tmp_path, monkeypatch):
         variables = {"__name__": name}
         for number, cell in enumerate(code_cells(name), 1):
             tree, where = ast.parse("".join(cell["source"])), f"{name}, cell {number}"
-            last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else None
+            shows = isinstance(tree.body[-1], ast.Expr) and not cell["source"][-1].endswith(";")
+            last = tree.body.pop().value if shows else None
             exec(compile(tree, where, "exec"), variables)
             shown = last and eval(compile(ast.Expression(last), where, "eval"), variables)
             if hasattr(shown, "_repr_html_"):
@@ -67,7 +68,8 @@ def test_the_paper(run):
 def test_own_model(run):
     seen = run("2_own_model")
     assert seen["checked"].passed
-    assert seen["found"].detected == (seen["found"].score > seen["point"].threshold)
+    assert seen["found"].detected  # its data have an effect of about 1.7, in noise of 1
+    assert seen["found"].p_value < 0.05
     assert seen["swept"].values.tolist() == [effect["effect"] for effect in seen["effects"]]
 
 

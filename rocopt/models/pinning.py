@@ -54,11 +54,12 @@ def model_parts(model: BaseModel) -> dict[str, Part]:
     }
 
 
-def simulator_part(model: BaseModel) -> Part:
-    """Its result is a dataset from each hypothesis that has a simulator of its own."""
+def simulator_part(model: BaseModel, only: int | None = None) -> Part:
+    """Its result is a dataset from each hypothesis with a simulator of its own, or `only` one."""
+    hypotheses = _hypotheses(model) if only is None else (only,)
 
     def simulate(x: Dataset, params0: Params, params1: Params, key: Array) -> list[Dataset]:
-        return [draw_dataset(model, h, key, (params0, params1)[h]) for h in _hypotheses(model)]
+        return [draw_dataset(model, h, key, (params0, params1)[h]) for h in hypotheses]
 
     return Part(simulate, None, model.runs_user_code, reads_data=False)
 
@@ -120,11 +121,13 @@ def _overrides(model: BaseModel, x: Dataset, params: tuple[Params, Params]) -> l
 
 def _checked_simulator(model: BaseModel, params: list[Params]) -> Program:
     """The simulator's program, if under each hypothesis it draws from its key."""
-    program = simulator_part(model).program(SIMULATOR, (None, params[0], params[1]))
+    shapes = None, params[0], params[1]
+    program = simulator_part(model).program(SIMULATOR, shapes)
     for h, uses_key in zip(_hypotheses(model), program.uses_key, strict=True):
         if not uses_key:
             whose = "The simulator" if model.one_family else f"h{h}'s simulator"
-            place = program.unkeyed_draw() or program.last_line
+            alone = simulator_part(model, h).program(SIMULATOR, shapes)
+            place = alone.unkeyed_draw() or alone.last_line
             raise UnsuitableCode(
                 f"{whose} ignores its key{f', at {place}' if place else ''}, so every dataset "
                 "would get the same noise. Draw with that key, as in jax.random.normal(key, "

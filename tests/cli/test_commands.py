@@ -63,8 +63,9 @@ def finished(tmp_path_factory):
 def test_a_study_matches_the_closed_form_and_writes_everything(finished):
     content = results(finished / "results")
     points = {(p["detector"], p["target_pfa"]): p for p in content["operating_points"]}
-    for name in "BF", "GLRT", "best PLR":
+    for name in "GLRT", "best PLR":
         assert points[name, 0.1]["pd"] == pytest.approx(MODEL.exact_pd(1.0, 0.1), abs=0.09)
+    assert points["BF(ζ=0.1)", None]["pd"] == content["rates"][0]["pd"]  # it keeps its threshold
     assert points["mean", 0.1]["rank"] == "best"
     assert [key for key, point in points.items() if point["pd"] is None] == [("best PLR", 0.0015)]
     assert content["comparisons"][0]["difference_low"] > 0

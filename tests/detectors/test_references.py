@@ -4,6 +4,7 @@ The t-test figures are those printed by the R packages bridgesampling and BayesF
 pingouin. The rest follow from closed forms.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -116,7 +117,10 @@ def test_conjugate_mean(variance, bf01, lr_sd):
 
 
 def test_flat_prior_gives_the_plr_and_the_fbf_but_no_bayes_factor():
-    model = rocopt.Model(lambda x, mu: -((x - mu) ** 2).sum() / 2, FLAT, 0.0, lambda key, mu: mu)
+    def simulate(key, mu):
+        return mu + jax.random.normal(key, (20,))
+
+    model = rocopt.Model(lambda x, mu: -((x - mu) ** 2).sum() / 2, FLAT, 0.0, simulate)
     found = rocopt.detect(model, np.full(20, 0.5))
     assert_fbf(found, [0.4159734, 0.3067099, 0.4051790, 0.6180667, 1.0, 8.6143241])
     assert_plr(found, [0.0, 0.47022849, 0.89259905, 0.97465268, 0.99269836, 0.99805970])

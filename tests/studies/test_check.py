@@ -132,6 +132,9 @@ def test_what_cannot_be_checked_is_refused():
     with pytest.raises(ValueError, match="cannot simulate"):
         check(rocopt.Model(log_likelihood, proper, 0.0))
     h0 = rocopt.Hypothesis(lambda x, _: 0.0, simulate=lambda key, _: jnp.zeros(2))
+    with pytest.raises(ValueError, match=r"h0's simulator ignores its key.*jnp.zeros\(2\)"):
+        check(rocopt.Composite(h0, rocopt.Hypothesis(log_likelihood, proper, simulate)))
+    h0 = rocopt.Hypothesis(lambda x, _: 0.0, simulate=lambda key, _: jax.random.normal(key, (2,)))
     with pytest.raises(ValueError, match="one shape"):
         check(rocopt.Composite(h0, rocopt.Hypothesis(log_likelihood, proper, simulate)))
     with pytest.raises(TypeError, match="model must be"):

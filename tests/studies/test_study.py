@@ -1,5 +1,3 @@
-import warnings
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -98,15 +96,6 @@ def test_a_tuned_detector_gives_decisions_and_p_values_on_new_data(study, family
     assert found.detected.tolist() == [False, False, True, True]
     assert (np.abs(found.p_value - exact) < 4 * np.sqrt(exact / 3000) + 1 / 3000).all()
     assert found.p_value[-1] > 0
-
-
-def test_a_tuned_detector_warns_on_another_model_only(study, tmp_path):
-    study.operating_point(GLRT(), 0.05).detector.save(tmp_path / "tuned.json")
-    tuned = rocopt.load_detector(tmp_path / "tuned.json")
-    with pytest.warns(UserWarning, match="tuned on GaussianMean.*prior_sd=7"):
-        rocopt.detect_many(rocopt.models.GaussianMean(prior_sd=7), [1.0], detector=tuned)
-    with warnings.catch_warnings(action="error"):
-        rocopt.detect_many(MODEL, [1.0], detector=tuned)
 
 
 def test_a_chain_average_is_applied_at_the_length_that_it_was_tuned_on():

@@ -32,7 +32,9 @@ class LrChain(NamedTuple):
     def well_mixed(self) -> Mask:
         """Whether each chain passes its checks. Short ones get room for their noise."""
         draws = self.log_lr01.shape[1]
-        return (self.ess > min(draws / 20, 200)) & (self.rhat**2 < 1 + max(0.15, 100 / draws))
+        least_ess = min(draws / 20, 200)
+        largest_squared_rhat = 1 + max(0.15, 100 / draws)  # an R-hat of 1.07, for a long chain
+        return (self.ess > least_ess) & (self.rhat**2 < largest_squared_rhat)
 
 
 class WeightedLr(NamedTuple):

@@ -64,7 +64,7 @@ class GramModel(Model):
         if prior.shape() not in ((), (1,), (channels,)):
             raise ValueError(
                 f"prior has shape {prior.shape()}, but there are {channels} channels. "
-                "Give a scalar prior, or one entry a channel."
+                "Give a scalar prior, or one entry per channel."
             )
         lowest = getattr(prior.support, "base_constraint", prior.support)
         if np.any(np.asarray(getattr(lowest, "lower_bound", -1.0)) < 0):

@@ -136,7 +136,11 @@ class Reading:
         return not self.outline.ancestors([name]).isdisjoint(tested)
 
     def _outline_for(self, shapes: DataShapes) -> Outline:
-        """The outline for data of these shapes, which are refused if they are not this model's."""
+        """The outline for data of these shapes.
+
+        If the model knows its data's shapes, any others are refused. If not, each new set of
+        shapes is traced, checked and cached.
+        """
         if self.traced.shapes_known:
             found, wanted = (self._shown(tree) for tree in (shapes, self.outline.shapes))
             if found != wanted:

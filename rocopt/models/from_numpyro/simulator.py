@@ -193,6 +193,7 @@ def _unsimulated_sites(reading: Reading) -> str | None:
 
 
 def _unknown_shapes(reading: Reading) -> str | None:
+    """Why the data cannot be simulated if their shapes are unknown, or else None."""
     if reading.traced.shapes_known:
         return None
     return (

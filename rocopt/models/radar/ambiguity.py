@@ -65,7 +65,7 @@ class FilterBank(Node):
         self.by_delay = work[0] <= work[1] * 1.5
         if (cells := pulses * work[not self.by_delay]) > MAX_CELLS:
             raise ValueError(
-                f"Searching these frequencies and delays takes {cells:,} values a dataset; the "
+                f"Searching these frequencies and delays takes {cells:,} values per dataset; the "
                 f"limit is {MAX_CELLS:,}. Narrow one of the ranges, or use fewer samples or pulses."
             )
         self.replica = np.fft.fftshift(spectrum).conj() / n

@@ -84,8 +84,8 @@ class Radar(RadarLikelihood):
         pulses = whole_number("pulses", pulses, 1, MAX_PULSES)
         if np.ptp(ends["frequency"]) > 1 or ends["delay"][1] > samples:
             raise ValueError(
-                f"frequency may span 1 cycle a sample and delay may reach samples={samples}, past "
-                f"which they alias; got frequency={frequency!r} and delay={delay!r}."
+                f"frequency may span 1 cycle per sample and delay may reach samples={samples}, "
+                f"past which they alias; got frequency={frequency!r} and delay={delay!r}."
             )
         self.swerling = whole_number("swerling", swerling, 0, 4)
         amplitude = _amplitude(self.swerling, real_number("rice_factor", rice_factor, 0.0, 1e6))
