@@ -91,8 +91,11 @@ def make_design(
     seed: int = 0,
     min_pfa: float | None = None,
     family: BaseModel | None = None,
+    **unknown: object,
 ) -> Design:
-    """The other arguments are those of `run_study`."""
+    """The other arguments are those of `run_study`. `sweep` and `plan_study` pass on a user's."""
+    if unknown:
+        raise TypeError(f"{', '.join(unknown)} is not a setting that this function takes.")
     given = check_model(model) if truth is None else check_model(truth, "truth")
     seed, listed = seed_number(seed), None if detectors is None else _checked_list(detectors)
     if min_pfa is not None:

@@ -283,3 +283,10 @@ def test_a_planned_study_has_the_wanted_precision():
 def test_bad_arguments_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         rocopt.run_study(**{"model": MODEL} | arguments)
+
+
+def test_a_setting_that_a_plan_or_a_sweep_does_not_take_is_named():
+    with pytest.raises(TypeError, match="datasets is not a setting"):
+        rocopt.plan_study(MODEL, 1.0, datasets=100)
+    with pytest.raises(TypeError, match="detector is not a setting"):
+        rocopt.sweep(MODEL, [1.0, 2.0], detector=GLRT())
