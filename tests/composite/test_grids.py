@@ -42,7 +42,10 @@ def test_a_null_on_both_sides_is_split_between_them():
     found = rocopt.least_favourable(MEAN, [0.0], 0.05, null_signals=[-0.5, 0.5], datasets=30_000)
     np.testing.assert_allclose(found.null_weights, 0.5, atol=0.03)
     edge = 0.42382  # P(|z + 2| < edge) = 0.05
-    assert abs(found.worst_pd - (2 * norm.cdf(edge) - 1)) < 4 * found.error
+    # Weights that are a little uneven cost the test some power, which `gap` bounds.
+    shortfall = 2 * norm.cdf(edge) - 1 - found.worst_pd
+    assert -4 * found.error < shortfall < found.gap + 4 * found.error
+    assert found.gap < 0.01
 
 
 def test_a_hypothesis_without_a_grid_keeps_its_prior():
