@@ -129,7 +129,7 @@ def _comparisons_figure(subject: Subject) -> Figure | None:
         for a, b in ((a.scorer.name, b.scorer.name) for a, b in pairs):
             records = subject.records("comparisons", a=a, b=b, target_pfa=pfa, quantity="pd")
             lines[f"{a} minus {b}"] = records, "difference"
-        along_sweep(ax, lines, result.name, f"Difference in PD at PFA {pfa:g}")
+        along_sweep(ax, result, lines, f"Difference in PD at PFA {pfa:g}")
     return figure
 
 
@@ -160,7 +160,7 @@ def _evidence_figure(subject: Subject) -> Figure | None:
     for truth, ax in zip(("H0", "H1"), axes, strict=True):
         records = subject.records("evidence_rates", truth=truth)
         lines = {kind: (records, kind) for kind in ("strong", "inconclusive", "misleading")}
-        along_sweep(ax, lines, subject.result.name, f"Share of datasets under {truth}")
+        along_sweep(ax, subject.result, lines, f"Share of datasets under {truth}")
     return figure
 
 

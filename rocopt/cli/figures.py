@@ -11,6 +11,9 @@ from matplotlib.figure import Figure
 from rocopt.base.display import Record
 from rocopt.base.files import rendered, write_atomically
 from rocopt.plot import style
+from rocopt.plot.curves import draw_where_resolved
+from rocopt.roc import TooFewDatasets
+from rocopt.studies.sweep_result import Sweep
 
 PANEL = 5.6, 4.2  # inches
 DPI = 150
@@ -29,18 +32,24 @@ def save_png(figure: Figure, path: Path, dpi: int = DPI) -> None:
 
 
 def along_sweep(
-    ax: Axes, lines: Mapping[str, tuple[Iterable[Record], str]], xlabel: str, ylabel: str
+    ax: Axes, sweep: Sweep, lines: Mapping[str, tuple[Iterable[Record], str]], ylabel: str
 ) -> None:
     """Draw estimates and their intervals against a sweep's values.
 
     `lines` has, for each label, the records of a sweep's table and the field of them to draw.
     """
-    ax = style.axes(ax)
-    for label, (records, field) in lines.items():
-        rows = [(r["value"], r[field], r[f"{field}_low"], r[f"{field}_high"]) for r in records]
-        x, y, low, high = np.reshape(sorted(rows), (-1, 4)).T
-        (line,) = ax.plot(x, y, marker=".", linewidth=1.4, label=style.literal(label))
-        ax.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-    ax.set(xlabel=style.literal(xlabel), ylabel=ylabel)
+    ax, values = style.axes(ax), np.sort(sweep.values)
+    for i, (label, (records, field)) in enumerate(lines.items()):
+        estimate = partial(_estimate, {record["value"]: record for record in records}, field)
+        look = {"color": f"C{i}", "marker": "."}
+        draw_where_resolved(values, estimate, list(values), style.literal(label), look, 0.15, ax)
+    ax.set(xlabel=style.literal(sweep.name), ylabel=ylabel)
     style.grid(ax)
     style.legend(ax)
+
+
+def _estimate(records: Mapping[float, Record], field: str, value: float) -> tuple[float, ...]:
+    """The `field` at one of a sweep's values, and its interval. An unresolved one has no record."""
+    if value not in records:
+        raise TooFewDatasets("There are too few datasets to resolve it.")
+    return tuple(records[value][field + end] for end in ("", "_low", "_high"))

@@ -134,7 +134,7 @@ def comparison(
             found = study.family(detector).compare_pd(study.family(b), pfa, level=level)
             return found.difference, *found.interval
 
-        _draw_where_resolved(x, gap, list(x), style.label(detector.scorer), look, 0.15, ax)
+        draw_where_resolved(x, gap, list(x), style.label(detector.scorer), look, 0.15, ax)
     ax.axhline(0, color="0.3", linewidth=0.8, zorder=1)
     ax.set_xlim(0.9 * x[0], 1)
     ax.set(xscale="log", xlabel=PFA, ylabel=f"PD minus that of {style.label(b.scorer)}")
@@ -172,7 +172,7 @@ def sweep(
             return point.pd, *point.pd_interval
 
         label = style.label(detector) + ("" if detector.threshold is None else ", at its own PFA")
-        _draw_where_resolved(
+        draw_where_resolved(
             sweep.values[order], power, studies, label, look | {"marker": "."}, 0.08, ax
         )
     for line in np.ravel(pd):
@@ -188,9 +188,9 @@ def sweep(
     return ax
 
 
-def _draw_where_resolved(
+def draw_where_resolved(
     x: np.ndarray,
-    estimate: Callable[[Value], tuple[float, float, float]],
+    estimate: Callable[[Value], tuple[float, ...]],
     inputs: list[Value],
     label: str,
     look: dict[str, Any],

@@ -193,3 +193,9 @@ def test_merge_joins_studies_of_other_seeds_and_refuses_to_count_one_twice(comma
     assert command("merge", "part0", "part1", "--out", "whole").status != 0
     assert contents("whole") == published
     assert "count datasets twice" in command("merge", "part0", "part0", "--out", "twice").err
+
+
+def test_a_comparison_that_a_sweep_cannot_resolve_is_announced(command):
+    analysis = '[analysis]\ncompare = ["BayesFactor", "GLRT"]\npfas = [0.1, 1e-4]'
+    study = SWEEP.replace('"GLRT"', '["BayesFactor", "GLRT"]') + analysis
+    assert command("study", "study.toml", study=study).err.count("lacks BF minus GLRT") == 1
