@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+import jax
 import numpy as np
 
 from rocopt.compute.user_code import is_library, user_line
@@ -21,6 +22,7 @@ _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 #: Names that make a new generator, whose state cannot be watched.
 _CONSTRUCTORS = {"default_rng", "Generator", "RandomState", "Random", "SystemRandom", "secrets"}
 _GLOBAL_DRAWS = {"random", "rvs", "sample"}
+_JITTED = type(jax.jit(abs))
 _MOST_OBJECTS = 2000
 
 
@@ -29,12 +31,15 @@ class Generators:
 
     Attributes:
         makes_its_own: Whether that code seems to create generators as it runs.
+        behind_jit: Whether it refers to a jitted function of the user's. JAX's cache can hide that
+            function's variables, and with `inline=True` its trace shows no sign of the call.
     """
 
     def __init__(self, root: object) -> None:
         self._found: list[object] = []
         self._codes: list[CodeType] = []
         self._names: set[str] = set()
+        self.behind_jit = False
         seen, waiting = set[int](), [("", root)]
         while waiting and len(seen) < _MOST_OBJECTS:
             name, item = waiting.pop()
@@ -43,6 +48,7 @@ class Generators:
                 self._names.add(name)
             elif id(item) not in seen:
                 seen.add(id(item))
+                self.behind_jit |= _is_users_jit(item)
                 waiting += self._referents(item)
         self.makes_its_own = any(_CONSTRUCTORS & _names_in(code) for code in self._codes)
 
@@ -92,6 +98,13 @@ class Generators:
             self._codes.append(code)
             found += [(name, function.__globals__.get(name)) for name in _names_in(code)]
         return found
+
+
+def _is_users_jit(item: object) -> bool:
+    if type(item) is not _JITTED:
+        return False
+    code = getattr(getattr(item, "__wrapped__", None), "__code__", None)
+    return code is not None and not is_library(code.co_filename)
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:

@@ -40,7 +40,8 @@ def pure_program(what: str, function: Callable[..., PyTree], *arguments: PyTree)
     quick = None
     with suppress(Exception), tracing(user_code=False):  # a true error comes again below
         quick, drew = trace()
-        if quick.digest in _known_pure and not quick.cacheable and not drew:
+        maybe_stale = quick.cacheable or generators.behind_jit
+        if quick.digest in _known_pure and not maybe_stale and not drew:
             return quick
 
     with tracing():
@@ -48,7 +49,7 @@ def pure_program(what: str, function: Callable[..., PyTree], *arguments: PyTree)
         agreed = quick is not None and quick.digest == program.digest
         repeats = 0 if agreed and not drew else 2
         for _ in range(_REPEATS if generators.makes_its_own else repeats):
-            if program.cacheable:
+            if program.cacheable or generators.behind_jit:
                 jax.clear_caches()
             again, drew_again = trace()
             if again.digest != program.digest:

@@ -104,7 +104,7 @@ def test_a_statistic_with_outside_noise_is_refused():
         rocopt.run_study(normal_model(), 0.5, 100, detectors=dithered)
 
 
-@pytest.mark.parametrize("compiled", [lambda f: f, jax.jit], ids=["plain", "jitted"])
+@pytest.mark.parametrize("compiled", [lambda f: f, jax.jit, partial(jax.jit, inline=True)])
 def test_a_variable_that_changes_between_studies_is_read_afresh(compiled):
     settings = {"sd": 1.0}
     model = normal_model(
