@@ -54,7 +54,8 @@ def test_a_hypothesis_without_a_grid_keeps_its_prior():
         model, pfa=0.01, null_signals={"noise_power": [0.5, 1.0]}, datasets=4000
     )
     assert found.null_weights[1] > 0.9
-    assert abs(found.worst_pd - 0.59948425031894) < 4 * found.error < 0.05
+    # The error is estimated from 8 pieces, so this is a Student t with 7 degrees of freedom.
+    assert abs(found.worst_pd - 0.59948425031894) < 6 * found.error < 0.075
 
 
 def test_the_one_sided_mean_has_a_ump_test():

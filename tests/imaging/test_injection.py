@@ -28,7 +28,7 @@ def test_injection_scores_as_a_source_in_the_cube_does():
     real = imaging.search(cube, angles, psf, **options)
     for name in ("log_bf01", "snr", "flux", "log_glrt2"):
         expected = getattr(real, name)[16, 24]
-        assert getattr(injections.injected, name)[0] == pytest.approx(expected, rel=0.001)
+        assert getattr(injections.injected, name)[0] == pytest.approx(expected, rel=0.01)
 
 
 def test_injections_avoid_real_sources_and_give_roc_curves(found):

@@ -93,7 +93,7 @@ def test_noise_does_not_split_datasets_that_tie(counts):
     _, study = counts
     plain = stats.poisson.sf(2, [0.5, 2.5])
     points = [study.operating_point(d, 0.05, level=0.9999) for d in study.detectors]
-    assert len({(point.pd, point.pfa) for point in points}) == 1
+    assert len({(point.pd, round(point.pfa, 12)) for point in points}) == 1
     assert points[0].pd_interval[0] < plain[1] < points[0].pd_interval[1]
     assert points[0].pfa == pytest.approx(plain[0], abs=4 * np.sqrt(plain[0] / 4000))
     assert study.compare(BayesFactor(), GLRT(), 0.05).pd.difference == 0
