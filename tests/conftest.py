@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import jax.monitoring
 import numpy as np
@@ -6,6 +7,9 @@ import numpyro.distributions as dist
 import pytest
 
 from rocopt.models import Exoplanet, spot_profiles
+
+# Each process would otherwise take three quarters of a GPU, and the tests start many.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(scope="session")
