@@ -37,7 +37,7 @@ def run(file: StudyFile, data: Path, detector_text: str | None, out: Path | None
     expected = _simulated_shapes(model)
     x = read_arrays(data.expanduser(), expected)
     _check_data(x, expected, data, exact=detector is not None and detector.calibration is not None)
-    options: dict[str, Any] = file.model_dump(include={"seed", "sampler", "evaluations"})
+    options: dict[str, Any] = file.model_dump(include={"seed", "sampler", "engine", "evaluations"})
     found = rocopt.detect(model, x, detector=detector, **options)
     rows = found.summary()
     if not (model.improper or model.tested_hyperparameters):

@@ -26,7 +26,7 @@ from rocopt.studies.planning import plan_study
 from rocopt.studies.setup import default_detectors
 from rocopt.studies.sweep import sweep
 
-_AS_GIVEN = {"draws", "seed", "sampler", "evaluations", "min_pfa", "batch_size"}
+_AS_GIVEN = {"draws", "seed", "sampler", "engine", "evaluations", "min_pfa", "batch_size"}
 
 
 def run(file: StudyFile) -> None:

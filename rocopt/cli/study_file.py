@@ -160,6 +160,7 @@ class StudyFile(Section):
     draws: Whole = 1000
     seed: Whole = 0
     sampler: Annotated[Literal["auto", "slice", "nuts"], Lower] = "auto"
+    engine: Annotated[Literal["auto", "adaptive", "scan", "smc"], Lower] = "auto"
     evaluations: Count | None = None
     min_pfa: Probability | None = None
     batch_size: Count | None = None

@@ -74,13 +74,13 @@ def advance(
     state: Ascent,
     values: Annotated[AnyArray, "points *climbs"],
     xp: Namespace = np,
-    widest: Annotated[np.ndarray, "size"] | None = None,
+    widest: Vectors | None = None,
 ) -> Ascent:
     """One iteration. `widest` bounds the standard deviation on each axis, where it is finite."""
     gradient, curvature = _differences(values, len(state.centre), xp)
-    for axis in () if widest is None else np.flatnonzero(np.isfinite(widest)):
-        row = state.root[axis] / widest[axis]  # type: ignore[index]
-        curvature = curvature + row[:, None] * row
+    if widest is not None:
+        for row in (state.root / widest[:, None])[np.isfinite(widest).any(1)]:
+            curvature = curvature + row[:, None] * row
     root, slope, shrinkings = _whitened(curvature, state.root, gradient, xp)
     step = sum(root[:, k] * slope[k] for k in range(len(slope)))
 

@@ -1,7 +1,8 @@
 """exp, log, sin and cos in float64, as plain arithmetic that a CPU's vector units can run.
 
 Before JAX 0.11, XLA calls the C library for each value, which takes most of the time of a typical
-likelihood. These are within 4 units in the last place, and like XLA they take subnormals for zero.
+likelihood. Its later sin and cos are still half as fast as these. They are within 4 units in the
+last place, and like XLA they take subnormals for zero.
 Past 1e8 radians, sin and cos err by as much as their argument's own rounding.
 
 Each function is arranged so that its last operation is a division, and it has no other. XLA counts
@@ -127,5 +128,5 @@ FUNCTIONS: dict[tuple[str, str], Callable[[Array], Array]] = {
 
 def faster(primitive: str, x: Array) -> Callable[[Array], Array] | None:
     """The replacement for a JAX primitive on `x`, or None where XLA's own is as fast."""
-    wanted = OLD_XLA and on_cpu()
+    wanted = (OLD_XLA or primitive in ("sin", "cos")) and on_cpu()
     return FUNCTIONS.get((primitive, str(x.dtype))) if wanted else None

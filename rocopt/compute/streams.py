@@ -32,6 +32,8 @@ class Origin(IntEnum):
     GRIDS = 10
     #: The fixed inputs at which a model's values are recorded.
     PROBES = 100
+    #: The pilot that chooses the engine takes this and the next number, for H0 and H1.
+    AUDIT = 200
 
 
 class Use(IntEnum):
@@ -70,6 +72,11 @@ def dataset_streams(seed: int, origin: int, indices: Indices) -> Streams:
 def branch(streams: Streams, use: int, number: ArrayLike = 0) -> Streams:
     """Independent streams for one use, and within it one `number`. Runs on the host."""
     return np.stack(threefry(streams, np.uint32(use), np.asarray(number, np.uint32)))
+
+
+def generator(stream: np.ndarray) -> np.random.Generator:
+    """One lane's stream as a source of random numbers on the host."""
+    return np.random.Generator(np.random.Philox(key=int(stream[0]) << 32 | int(stream[1])))
 
 
 def jax_keys(streams: Keys) -> Array:

@@ -10,6 +10,7 @@ from rocopt.compute.kernels import kernel, to_host
 from rocopt.detection.replicates import ReplicatedDatasets
 from rocopt.inference import REPLICATES, Evidence, Quadrature, Stages, Status
 from rocopt.inference.analysis import Prepared, problem_of
+from rocopt.inference.engines.choice import ADAPTIVE, Choice
 from rocopt.inference.reruns import Attempt, Outcome, with_reruns
 from rocopt.inference.results import EVIDENCE
 from rocopt.inference.target import Target, log_posterior
@@ -24,13 +25,15 @@ _EDGE = 30.0
 
 def log_z_at(lanes: ReplicatedDatasets, stages: Stages, h: int, b: float) -> tuple[PerRow, PerRow]:
     """log Z(b) under hypothesis `h`, and its standard error. It is +inf where Z(b) diverges."""
-    model, options = lanes.model, stages.options
+    model, options = lanes.model, lanes.options
     # Only the problem's own power is wanted. The zeros fill the kernel that is already compiled.
     asked = Quadrature(options.evaluations, (0.0,) * len(stages.powers), options.pooled)
 
+    engines = options.engines(EVIDENCE) if b > 0 else Choice().only(ADAPTIVE)
+
     def attempt_it(attempt: Attempt) -> dict[str, Outcome]:
         active = attempt.pending[EVIDENCE]
-        problem = replace(problem_of(model, h, attempt, active), power=b, sampler=options.sampler)
+        problem = replace(problem_of(h, attempt, active), power=b, sampler=options.sampler)
         found = Prepared(attempt.engine, problem).evidence(active, asked)
         return {EVIDENCE: Outcome(found.evidence, found.status)}
 
@@ -44,7 +47,7 @@ def log_z_at(lanes: ReplicatedDatasets, stages: Stages, h: int, b: float) -> tup
             return Evidence(np.zeros((*shape, len(asked.powers) + 1)), np.zeros(shape)), diverges
         # A fit that runs away is the answer here: the integral diverges.
         batch = model, summaries, streams, {EVIDENCE: ~diverges}
-        outcomes, _ = with_reruns(attempt_it, *batch, options.engines, b, final=[Status.IMPROPER])
+        outcomes, _ = with_reruns(attempt_it, *batch, engines, b, final=[Status.IMPROPER])
         evidence, status = outcomes[EVIDENCE]
         return evidence, diverges | (status == Status.IMPROPER)
 

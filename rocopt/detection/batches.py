@@ -1,6 +1,6 @@
 """Setting up a run over a user's datasets: the pinned model, the width, and where results go."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from rocopt.base.files import plain
 from rocopt.detection.replicates import ReplicatedDatasets
 from rocopt.detectors.analysed import made_up_posterior
 from rocopt.inference import Posterior, Stages
+from rocopt.inference.pilots.choose import for_data
 from rocopt.inference.widths import batch_width
 from rocopt.models import BaseModel
 from rocopt.models.axes import Datasets
@@ -46,7 +47,8 @@ class Running:
         copies, seed = stages.options.pooled, seed_number(seed)
         given = saved_width(self.out) if self.batch_size is None else self.batch_size
         width = batch_width(model, take(xs, 0), stages.options, given, count * copies)
-        lanes = ReplicatedDatasets(model, xs, count, copies, width, seed)
+        stages = for_data(model, xs, count, stages, width)
+        lanes = ReplicatedDatasets(model, xs, count, copies, width, seed, stages.options)
         running: dict[str, Any] = {"progress": self.progress}
         if self.out is not None or self.executor is not None:
             running |= {"like": _structure(model, stages), "executor": self.executor}
@@ -65,9 +67,8 @@ def _manifest(lanes: ReplicatedDatasets, stages: Stages) -> dict[str, Any]:
     model, parts = lanes.model, model_parts(lanes.model)
     firsts = take(lanes.xs, np.arange(min(lanes.count, EXAMPLES)))
     examples = Examples.of(firsts, (spread_params(model.spaces[0]), spread_params(model.spaces[1])))
-    engine = stages.options.engine
-    computed = asdict(stages)
-    computed["options"]["engine"] = None if engine is None else repr(engine)
+    computed = asdict(replace(stages, options=replace(stages.options, engine=None, choice=None)))
+    computed["options"] |= stages.options.engine_settings() | {"missed_mass": None}
     return {
         "kind": "posteriors",
         "model": label_of(model),

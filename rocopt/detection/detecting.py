@@ -18,6 +18,7 @@ from rocopt.detectors.bayesian import POWERS
 from rocopt.detectors.identities import for_data
 from rocopt.detectors.needs import stages_for
 from rocopt.inference import Engine, Options, Posterior, Stages, Status
+from rocopt.inference.engines.choice import Choice
 from rocopt.inference.options import MAX_DRAWS, MIN_DRAWS, check_kept_draws
 from rocopt.inference.results import CHAIN
 from rocopt.inference.status import warn_of_failures
@@ -47,7 +48,7 @@ def detect(
     sampler: str = "auto",
     evaluations: int | None = None,
     posterior: PyTree = None,
-    engine: Engine | None = None,
+    engine: Engine | str | None = None,
 ) -> Detection:
     """Weigh H1 against H0 on one dataset.
 
@@ -63,7 +64,7 @@ def detect(
         evaluations: Importance samples in a round for each chain, a power of 2.
         posterior: Draws under H1 made elsewhere, to use in place of chains: ArviZ data, or arrays
             of shape (draws, ...) or (chains, draws, ...) with the structure of the prior.
-        engine: An engine of your own, to try before the built-in ones.
+        engine: "adaptive", "scan" or "smc", to use that alone; or one of your own, to try first.
     """
     xs = jax.tree.map(lambda a: a[None], as_arrays(x, "x"))
     model, chains = pinned_for(model, xs), whole_number("chains", chains, 1, MAX_CHAINS)
@@ -106,7 +107,7 @@ def detect_many(
     sampler: str = "auto",
     evaluations: int | None = None,
     glrt: bool = True,
-    engine: Engine | None = None,
+    engine: Engine | str | None = None,
     batch_size: int | None = None,
     out: Folder | None = None,
     executor: Client | None = None,
@@ -124,7 +125,7 @@ def detect_many(
         sampler: "slice", "nuts", or "auto" to choose for each dataset.
         evaluations: Importance samples in a round for each chain, a power of 2.
         glrt: False skips the maximisation.
-        engine: An engine of your own, to try before the built-in ones.
+        engine: "adaptive", "scan" or "smc", to use that alone; or one of your own, to try first.
         batch_size: Chains to run at once. By default it is sized for the device.
         out: A folder to save the posteriors in as they finish. The same call resumes it.
         executor: A Dask client to run on.
@@ -171,6 +172,8 @@ def _stages(
         maximum=glrt and has_ratio,
     )
     needs = [reported] if detector is None else [reported, detector.scorer.needs(model)]
+    if detector is not None and detector.calibration is not None and detector.calibration.engines:
+        options = replace(options, choice=Choice.from_settings(vars(detector.calibration)))
     check_kept_draws(model, count * options.pooled, options.draws + options.evaluations, True)
     return replace(stages_for(model, needs, options), keep_params=True)
 
@@ -184,7 +187,7 @@ def _with_more_chains(
     most = min(_MOST_VALUES // values_per_draw, MAX_DRAWS) // stages.draws
     needed = math.ceil(wanted_ess / each.chain.ess.mean() / lanes.width) * lanes.width
     further = replace(lanes, copies=max(min(needed, most) - lanes.copies, 1))
-    more = further.analyse(Stages(stages.options, chain=True, keep_params=True), lanes.copies)
+    more = further.analyse(Stages(lanes.options, chain=True, keep_params=True), lanes.copies)
     assert more.divergences is not None
     found = found._replace(
         statuses=found.statuses | {CHAIN: more.status().max(keepdims=True)},

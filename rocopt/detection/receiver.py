@@ -50,7 +50,7 @@ def glrt(
     form: GLRT | MaxRatio | None = None,
     seed: int = 0,
     *,
-    engine: Engine | None = None,
+    engine: Engine | str | None = None,
     progress: Progress | None = None,
 ) -> Fits:
     """The GLRT receiver alone. It searches the priors' supports.
@@ -60,7 +60,7 @@ def glrt(
         xs: The datasets, stacked on a first axis.
         form: `GLRT()`, the default, or `MaxRatio()`.
         seed: It fixes everything random.
-        engine: An engine of your own, to try before the built-in ones.
+        engine: "adaptive", "scan" or "smc", to use that alone; or one of your own, to try first.
         progress: A function to call with the number of datasets finished, and their total.
     """
     form = GLRT() if form is None else form

@@ -10,7 +10,7 @@ import numpy as np
 
 from rocopt.compute.axes import Indices, PyTree, RowsFirst, Streams
 from rocopt.compute.streams import Origin, Use, branch, dataset_streams
-from rocopt.inference import Posterior, Stages, Status, analyse
+from rocopt.inference import Options, Posterior, Stages, Status, analyse
 from rocopt.inference.chains.diagnostics import largest_rhat
 from rocopt.inference.chains.lr_chain import LrChain
 from rocopt.inference.results import CHAIN, Maxima
@@ -34,6 +34,8 @@ class ReplicatedDatasets:
     copies: int
     width: int
     seed: int
+    #: With the engines that were chosen for them.
+    options: Options
 
     def each(
         self, work: Callable[[Summaries, Streams], RowsFirst], first_copy: int = 0, **running: Any

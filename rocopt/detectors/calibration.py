@@ -29,6 +29,7 @@ class Calibration:
         draws: The length of the study's chains.
         model: The model in words.
         identity: The model itself. Files from rocopt 0.2 and earlier have only the words.
+        engines: Those that the study chose, as its settings name them.
     """
 
     pfa: float
@@ -37,6 +38,7 @@ class Calibration:
     draws: int
     model: str | None
     identity: Identity | None
+    engines: dict[str, Any] | None = None
 
     def p_value(self, score: PerRow) -> PerRow:
         return np.where(np.isnan(score), np.nan, self.p_values[self.scores.searchsorted(score)])
@@ -65,8 +67,10 @@ class Calibration:
         if identity is not None:
             assert examples is not None
             identity = Identity.from_json(identity, examples)
-        model = content.get("model")
-        return Calibration(content["pfa"], scores, p_values, content["draws"], model, identity)
+        model, engines = content.get("model"), content.get("engines")
+        return Calibration(
+            content["pfa"], scores, p_values, content["draws"], model, identity, engines
+        )
 
 
 def _model_differences(known: Identity, model: BaseModel, x: Dataset) -> list[str]:

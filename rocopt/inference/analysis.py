@@ -20,11 +20,15 @@ from rocopt.inference.options import Stages
 from rocopt.inference.reruns import Attempt, Outcome, with_reruns
 from rocopt.inference.results import CHAIN, EVIDENCE, MAXIMUM, RATIO, Maxima, Maximum, Posterior
 from rocopt.inference.status import Status, Statuses, failing, first_failure
+from rocopt.inference.target import parameters
 from rocopt.models import BaseModel
 from rocopt.models.axes import Summaries
+from rocopt.models.likelihoods import exact_log_likelihood
 
 #: The powers at which the evidence's precision is watched. Every estimate of it includes them.
 BASIC_POWERS = (0.0, 0.5)
+#: The most that a finer quadrature over latent parameters may change a log likelihood by.
+_WORST_QUADRATURE = 0.02
 
 
 def analyse(model: BaseModel, summaries: Summaries, streams: Streams, stages: Stages) -> Posterior:
@@ -39,9 +43,14 @@ def analyse(model: BaseModel, summaries: Summaries, streams: Streams, stages: St
         stages: What to compute.
     """
     width = streams.shape[1]
-    wanted = {stage: np.ones(width, bool) for stage in stages.names}
-    run = partial(_attempt, model, stages)
-    outcomes, attempts = with_reruns(run, model, summaries, streams, wanted, stages.options.engines)
+    outcomes, attempts = {}, np.ones(width, np.int8)
+    ladders = {stage: stages.options.engines(stage) for stage in stages.names}
+    for ladder in dict.fromkeys(ladders.values()):
+        wanted = {stage: np.ones(width, bool) for stage in ladders if ladders[stage] == ladder}
+        found, tried = with_reruns(
+            partial(_attempt, stages), model, summaries, streams, wanted, ladder
+        )
+        outcomes, attempts = outcomes | found, np.maximum(attempts, tried)
     fields = {"point_null": np.zeros(width)}
     for outcome in outcomes.values():
         fields |= outcome.result
@@ -49,20 +58,36 @@ def analyse(model: BaseModel, summaries: Summaries, streams: Streams, stages: St
     return Posterior(statuses, attempts, **fields)  # type: ignore[arg-type]
 
 
-def problem_of(model: BaseModel, h: int, attempt: Attempt, active: Mask) -> Problem:
+def problem_of(h: int, attempt: Attempt, active: Mask) -> Problem:
     """Hypothesis `h`'s part of an attempt."""
     keys = branch(attempt.keys, Use.HYPOTHESIS, h)
-    return Problem(model, attempt.summaries, h, keys, active, attempt.effort)
+    return Problem(attempt.model, attempt.summaries, h, keys, active, attempt.effort)
 
 
 class Prepared(Generic[State]):
     """An engine that has prepared a problem. Its methods skip the lanes in which that failed."""
 
     def __init__(self, engine: Engine[State], problem: Problem) -> None:
-        self.engine: Engine = engine if problem.space.size else PointEngine()
+        self.engine: Engine = engine.under(problem.h) if problem.space.size else PointEngine()
         self.state: object
         self.state, self.status = self.engine.prepare(problem)
         self.problem = problem.among(self.status == Status.OK)
+        if (finer := problem.model.finer()) is not None:
+            self.status = first_failure(self.status, self._coarse(finer))
+            self.problem = problem.among(self.status == Status.OK)
+
+    def _coarse(self, finer: BaseModel) -> Statuses:
+        """Where a `finer` quadrature would change the likelihood, in the bulk of the posterior."""
+        problem, h = self.problem, self.problem.h
+        params = problem.space.point(problem.width)
+        if problem.space.size:
+            if (u := self.engine.typical_point(problem, self.state)) is None:
+                return self.status
+            params = to_host(parameters(problem.model, u, h=h))
+        models = problem.model, finer
+        own, better = (exact_log_likelihood(m, problem.summaries, params, h=h) for m in models)
+        gap = np.abs(to_host(own) - to_host(better))
+        return failing(gap > _WORST_QUADRATURE, Status.COARSE_QUADRATURE)
 
     def chain(self, lanes: Mask, draws: int) -> Chain:
         chain = self.engine.chain(self.problem.among(lanes), self.state, draws)
@@ -88,17 +113,17 @@ def _check_sample_count(engine: Engine, samples: Samples | None, evaluations: in
         )
 
 
-def _attempt(model: BaseModel, stages: Stages, attempt: Attempt) -> dict[str, Outcome]:
+def _attempt(stages: Stages, attempt: Attempt) -> dict[str, Outcome]:
     """Each pending stage, once. An outcome's result is a dict of the fields of `Posterior`."""
-    pending, options, outcomes = attempt.pending, stages.options, {}
+    model, pending, options, outcomes = attempt.model, attempt.pending, stages.options, {}
     if RATIO in pending:
-        outcomes[RATIO] = _ratio(attempt.engine, problem_of(model, 1, attempt, pending[RATIO]))
+        outcomes[RATIO] = _ratio(attempt.engine, problem_of(1, attempt, pending[RATIO]))
     others = {stage: lanes for stage, lanes in pending.items() if stage != RATIO}
     if not others:
         return outcomes
 
     def prepared(h: int) -> Prepared:
-        problem = problem_of(model, h, attempt, np.logical_or.reduce(list(others.values())))
+        problem = problem_of(h, attempt, np.logical_or.reduce(list(others.values())))
         problem = replace(problem, sampler=options.sampler, maximum_only=set(others) == {MAXIMUM})
         return Prepared(attempt.engine, problem)
 
@@ -111,19 +136,17 @@ def _attempt(model: BaseModel, stages: Stages, attempt: Attempt) -> dict[str, Ou
     if h0 is None:
         return outcomes
 
-    climbs = MAXIMUM in pending and attempt.engine.climbs_from_samples
+    asked = Quadrature(options.evaluations, stages.powers or BASIC_POWERS, options.pooled)
+    integrals: list[Integrals] = []
     samples: list[Samples | None] = [None, None]
-    if EVIDENCE in pending or climbs:
-        users = [EVIDENCE, MAXIMUM] if climbs else [EVIDENCE]
-        lanes = np.any([pending[stage] for stage in users if stage in pending], 0)
-        asked = Quadrature(options.evaluations, stages.powers or BASIC_POWERS, options.pooled)
-        integrals = [
-            h0.evidence(lanes, replace(asked, keep_samples=climbs or stages.samples)),
-            h1.evidence(
-                lanes, replace(asked, keep_samples=climbs or stages.samples or stages.weighted)
-            ),
-        ]
-        samples = [found.samples for found in integrals]
+    for h, side in enumerate((h0, h1)):
+        climbs = MAXIMUM in pending and side.engine.climbs_from_samples
+        users = [stage for stage in (EVIDENCE, *[MAXIMUM] * climbs) if stage in pending]
+        if users:
+            keep = climbs or stages.samples or (h == 1 and stages.weighted)
+            lanes = np.any([pending[stage] for stage in users], 0)
+            integrals.append(side.evidence(lanes, replace(asked, keep_samples=keep)))
+            samples[h] = integrals[-1].samples
     if EVIDENCE in pending:
         outcomes[EVIDENCE] = _evidence(stages, h0, *integrals)
     if MAXIMUM in pending:

@@ -22,7 +22,7 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from rocopt.compute import lanes
-from rocopt.compute.axes import Keys, PerPoint, Points, Vectors
+from rocopt.compute.axes import Keys, PerLane, PerPoint, Points, Vectors
 from rocopt.compute.kernels import kernel
 from rocopt.compute.namespaces import AnyArray, Namespace
 from rocopt.inference.fit.pseudo_target import FEW_PARAMETERS, Fit, JohnsonSU, prior_fit
@@ -31,6 +31,7 @@ from rocopt.inference.maxima.lbfgs import best_point
 from rocopt.inference.target import Target, log_posterior
 from rocopt.models import BaseModel
 from rocopt.models.axes import Summaries
+from rocopt.models.priors import wrapped
 
 REPLICATES = 8
 MIN_EVALUATIONS = 16 * REPLICATES
@@ -71,10 +72,26 @@ class Evidence(NamedTuple):
             influence = xp.where(b == 1, (shares * (means - average))[..., None], influence)
         return value, influence.std(1, ddof=1) / math.sqrt(ratios.shape[1])
 
-    def averaged(self, other: "Evidence", share: float) -> "Evidence":
+    @staticmethod
+    def of_samples(
+        log_ratio: Annotated[np.ndarray, "replicates points"],
+        log_likelihood: Annotated[np.ndarray, "replicates points"],
+        powers: Sequence[float],
+    ) -> "Evidence":
+        """One dataset's, on the host. `log_ratio` is the log of the prior over the proposal."""
+        log_z = np.empty((len(log_ratio), len(powers)))
+        for column, b in enumerate(powers):
+            terms = log_ratio + b * log_likelihood if b else log_ratio
+            top = np.maximum(terms.max(1), -1e300)
+            weights = np.exp(terms - top[:, None])
+            log_z[:, column] = top + np.log(weights.mean(1))
+        totals = np.where(weights > 0, weights * log_likelihood, 0).sum(1)
+        return Evidence(log_z, totals / weights.sum(1))
+
+    def averaged(self, other: "Evidence", share: Annotated[np.ndarray, "datasets"]) -> "Evidence":
         """These estimates, with a `share` of the weight given to `other`'s."""
-        theirs = other.log_z + math.log(share)
-        log_z = np.logaddexp(self.log_z + math.log1p(-share), theirs)
+        theirs = other.log_z + np.log(share)[:, None, None]
+        log_z = np.logaddexp(self.log_z + np.log1p(-share)[:, None, None], theirs)
         gap = other.mean_log_likelihood - self.mean_log_likelihood
         return Evidence(log_z, self.mean_log_likelihood + np.exp(theirs - log_z)[..., -1] * gap)
 
@@ -173,6 +190,14 @@ class _Mixture:
 
 
 @kernel
+def proposal_log_density(model: BaseModel, fit: Fit, u: Vectors, *, h: int) -> PerLane:
+    """The density that `importance_sample` draws from, at one point in each lane."""
+    gaps = (u - fit.loc).astype(fit.loc.dtype)
+    u = fit.loc + jnp.where(model.spaces[h].mask("circular")[:, None], wrapped(gaps), gaps)
+    return _Mixture(model, h, fit).log_density(u[:, None])[0]
+
+
+@kernel
 def importance_sample(
     model: BaseModel,
     summaries: Summaries,
@@ -194,9 +219,13 @@ def importance_sample(
         log_prior, log_likelihood = target.at_points(u, fit.loc)
         log_ratio = log_prior - mixture.log_density(u) - math.log(len(log_prior))
         log_ratio = jnp.where(log_ratio < jnp.inf, log_ratio, -jnp.inf)
-        log_z = jax.lax.map(
-            lambda b: logsumexp(log_posterior(log_ratio, log_likelihood, b), 0), powers
-        )
+
+        def at_power(b: Array) -> Array:
+            """At 0 this is the prior's whole mass, even where the likelihood has none."""
+            terms = jnp.where(b == 0, log_ratio, log_posterior(log_ratio, log_likelihood, b))
+            return logsumexp(terms, 0)
+
+        log_z = jax.lax.map(at_power, powers)
         log_weight = log_posterior(log_ratio, log_likelihood)
         weights = jnp.exp(log_weight - log_z[-1])
         mean = jnp.where(weights > 0, weights * log_likelihood, 0).sum(0) / weights.sum(0)

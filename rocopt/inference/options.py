@@ -1,15 +1,16 @@
 """How users want their posteriors computed, and which stages of that are to run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from rocopt.base.arguments import one_of, whole_number
+from rocopt.inference.engines.choice import ADAPTIVE, GUIDED, Choice, named
 from rocopt.inference.engines.choose_sampler import SAMPLERS
 from rocopt.inference.engines.interface import Engine
 from rocopt.inference.evidence import MIN_EVALUATIONS
 from rocopt.inference.fit.pseudo_target import FEW_PARAMETERS
-from rocopt.inference.reruns import BUILT_IN_ENGINES
 from rocopt.inference.results import CHAIN, EVIDENCE, MAXIMUM, RATIO
 from rocopt.models import BaseModel
 
@@ -26,15 +27,17 @@ class Options:
         draws: The length of a chain, or 0 for none.
         sampler: "auto", "slice" or "nuts".
         evaluations: The importance samples in one round.
-        engine: One to try before the built-in engines.
+        engine: The name of the only one to use, or one to try before the built-in ones.
         pooled: How many lanes each dataset has, whose results will be pooled.
+        choice: What a pilot chose, if there has been one.
     """
 
     draws: int
     sampler: str
     evaluations: int
-    engine: Engine | None = None
+    engine: Engine | str | None = None
     pooled: int = 1
+    choice: Choice | None = None
 
     @staticmethod
     def of(
@@ -49,17 +52,34 @@ class Options:
         if evaluations is None:
             few = max(space.size for space in model.spaces) <= FEW_PARAMETERS
             evaluations = 2048 if few else 4096
+            evaluations //= 4 if model.integrated else 1  # each is itself an integral
         points = whole_number("evaluations", evaluations, MIN_EVALUATIONS, MAX_EVALUATIONS)
         if points.bit_count() != 1:
             raise ValueError(f"evaluations must be a power of 2, such as 4096; got {points}.")
-        if not isinstance(engine, Engine | None):
-            raise TypeError(f"engine must be a rocopt.inference.Engine or None, got {engine!r}.")
-        return Options(length, one_of("sampler", sampler, SAMPLERS), points, engine)
+        options = Options(length, one_of("sampler", sampler, SAMPLERS), points)
+        if isinstance(engine, Engine):
+            return replace(options, engine=engine)
+        if not isinstance(engine, str | None):
+            raise TypeError(f"engine must be a name or a rocopt.inference.Engine, got {engine!r}.")
+        return (
+            options if engine in (None, "auto") else replace(options, engine=named(model, engine))
+        )
 
-    @property
-    def engines(self) -> tuple[Engine, ...]:
+    def engine_settings(self) -> dict[str, Any]:
+        """The user's engine and the pilot's choice, as plain values. Defaults are left out."""
+        own = self.engine if isinstance(self.engine, str | None) else repr(self.engine)
+        return ({} if own is None else {"engine": own}) | (self.choice or Choice()).as_settings()
+
+    def engines(self, stage: str) -> tuple[Engine, ...]:
         """In the order in which they are offered a dataset."""
-        return BUILT_IN_ENGINES if self.engine is None else (self.engine, *BUILT_IN_ENGINES)
+        choice = self.choice or Choice()
+        if isinstance(self.engine, str):
+            return choice.only(self.engine)
+        if stage == CHAIN and self.sampler != "auto":
+            ladder = choice.only(ADAPTIVE)
+        else:
+            ladder = choice.ladder(choice.maximum if stage == MAXIMUM else None)
+        return (GUIDED, *ladder) if self.engine is None else (self.engine, GUIDED, *ladder)
 
 
 @dataclass(frozen=True)

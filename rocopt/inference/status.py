@@ -30,6 +30,9 @@ class Status(IntEnum):
     MISSED_MASS = 10
     DIVERGENT = 11
     NAN_SCORE = 12
+    HEAVY_WEIGHTS = 13
+    PRIOR_MASS = 14
+    COARSE_QUADRATURE = 15
 
     @property
     def reason(self) -> str:
@@ -48,9 +51,12 @@ _REASONS = {
     Status.NO_MAXIMUM: "the likelihood was still rising when the search stopped",
     Status.NULL_UNDEFINED: "the likelihood is NaN or infinite at the null",
     Status.NAN_GRADIENT: "the gradient is NaN where the density is finite (use sampler='slice')",
-    Status.MISSED_MASS: "the chain missed a mode (use sampler='slice', or split the prior by mode)",
+    Status.MISSED_MASS: "the search kept finding new modes (narrow the prior, or split it)",
     Status.DIVERGENT: "too many NUTS trajectories diverged (reparametrise the model)",
     Status.NAN_SCORE: "a detector's score is NaN",
+    Status.HEAVY_WEIGHTS: "a few importance samples hold the evidence, so its error is unknown",
+    Status.PRIOR_MASS: "the prior's density does not integrate to 1 (check its log_prob)",
+    Status.COARSE_QUADRATURE: "the integral over the latent parameters does not settle",
 }
 
 

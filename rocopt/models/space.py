@@ -1,7 +1,7 @@
 """A hypothesis's free parameters as one unconstrained vector u, in which the engine works."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import jax
@@ -11,10 +11,12 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions.transforms import biject_to
 
+from rocopt.compute.axes import Scalar
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.lanes import repeated
 from rocopt.compute.nodes import Node
 from rocopt.models.axes import LaneParams, Params, ParamsLike, RowParams
+from rocopt.models.edges import NEAR_EDGE, Edges, edges_of, into_tails, past_edges
 from rocopt.models.priors import (
     Prior,
     Visit,
@@ -50,6 +52,7 @@ class Space(Node):
         fixed: The values of the parameters that are not free, by name.
         sites: The free parameters, in their order in u.
         squeezed: The axes of u that go through asinh, with its `centre` and `width`.
+        edges: For a prior with mass too near a bound for float64, see `models.edges`.
         mean: The prior's mean in u. It is 0 on improper axes.
         covariance: The prior's covariance in u. Improper axes have a variance of 1.
         precision: Its inverse on the proper axes, and 0 on the others.
@@ -62,11 +65,15 @@ class Space(Node):
         self.fixed: dict[str, Any] = dict(fixed)
         self.sites = describe(prior, fixed)
         self.squeezed: tuple[int, ...] = ()
+        self.edges: Edges | None = None
         self.centre, self.width = np.zeros(self.size), np.ones(self.size)
         self.mean, self.covariance = np.zeros(self.size), np.eye(self.size)
         self.precision = np.zeros((self.size, self.size))
         if any(site.proper for site in self.sites):
-            self._estimate_moments(to_host(prior_draws(self)[1]))
+            draws = to_host(prior_draws(self, 0)[1])
+            if (self.mask("bounded") & ~(np.abs(draws) < NEAR_EDGE)).any():
+                self.edges = edges_of(self, draws)
+            self._estimate_moments(draws if self.edges is None else survey(self))
 
     @property
     def size(self) -> int:
@@ -105,6 +112,14 @@ class Space(Node):
             # The log Jacobian of width · sinh(u) is log(width · cosh(u)).
             terms.append(jnp.log(self.width[axis]) + jnp.logaddexp(u[axis], -u[axis]) - math.log(2))
             u = u.at[axis].set(self.centre[axis] + self.width[axis] * jnp.sinh(u[axis]))
+        if self.edges is None:
+            return self.unsqueezed(u, terms)
+        params, log_prior = past_edges(self.unsqueezed, self.edges, u)
+        return params, sum(terms, log_prior)
+
+    def unsqueezed(self, u: Array, terms: Sequence[Array] = ()) -> tuple[Params, Array]:
+        """The same without squeezing, and with some `terms` added to the density."""
+        terms = list(terms)
 
         def visit(at: Visit) -> tuple[Array, Array | None]:
             if at.name in self.fixed:
@@ -239,9 +254,19 @@ class Space(Node):
 
 
 @kernel
-def prior_draws(space: Space) -> tuple[RowParams, Annotated[Array, "draws size"]]:
+def prior_draws(space: Space, seed: Scalar = 0) -> tuple[RowParams, Annotated[Array, "draws size"]]:
     """`SURVEY_DRAWS` results of `Space.draw`, on a first axis."""
-    return jax.vmap(space.draw)(jax.random.split(jax.random.key(0), SURVEY_DRAWS))
+    return jax.vmap(space.draw)(jax.random.split(jax.random.key(seed), SURVEY_DRAWS))
+
+
+def survey(space: Space, seed: int = 0) -> Annotated[np.ndarray, "draws size"]:
+    """`SURVEY_DRAWS` draws of u from the prior. Improper axes stay at 0."""
+    u = to_host(prior_draws(space, seed)[1]).copy()
+    if space.edges is not None:
+        u = to_host(into_tails(space, u, seed)).copy()
+    axes = list(space.squeezed)
+    u[:, axes] = np.arcsinh((u[:, axes] - space.centre[axes]) / space.width[axes])
+    return np.resize(u[np.isfinite(u).all(1)], u.shape)
 
 
 def checked_params(space: Space, value: ParamsLike, argument: str) -> dict[str, np.ndarray]:

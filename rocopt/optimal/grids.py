@@ -23,6 +23,7 @@ from rocopt.compute.streams import Origin, Use, branch, dataset_streams, jax_key
 from rocopt.detectors.conditional import at_points, grid_points, over_prior, stacked
 from rocopt.detectors.needs import Needs, require_likelihood_ratio, stages_for
 from rocopt.inference import Options, Status, analyse
+from rocopt.inference.pilots.choose import for_study
 from rocopt.inference.status import Statuses, explain
 from rocopt.inference.widths import batch_width
 from rocopt.models import BaseModel
@@ -30,7 +31,7 @@ from rocopt.models.axes import LaneParams, ParamsLike, RowParams
 from rocopt.models.base import check_model
 from rocopt.models.likelihoods import summarise
 from rocopt.models.pinning import pinned
-from rocopt.models.simulation import TrueParameters, dataset_shapes, simulate_batch
+from rocopt.models.simulation import TrueParameters, dataset_shapes, simulate_batch, truths_of
 from rocopt.optimal.pool import Pool
 from rocopt.runs.collect import Progress
 from rocopt.runs.trees import collect_tree
@@ -146,6 +147,8 @@ class Grids:
 
         if self.integrates:
             width = batch_width(model, dataset_shapes(model), options)
+            firsts = jax.tree.map(lambda x: x[0], parameters)  # a side with no grid has its prior
+            stages = for_study(model, model, [truths_of(model, *firsts)], stages, width)
         else:
             width = batch_width(model, dataset_shapes(model), None, None, count, "wide")
         logs, status = collect_tree(work, count, width, progress=progress)

@@ -13,6 +13,7 @@ from rocopt.detectors.identities import distinct_scorers
 from rocopt.detectors.needs import stages_for
 from rocopt.detectors.scoring import scored
 from rocopt.inference import Stages, analyse
+from rocopt.inference.pilots.choose import for_study
 from rocopt.inference.status import first_failure
 from rocopt.models import BaseModel
 from rocopt.models.axes import Datasets, LaneParams, Summaries
@@ -64,9 +65,14 @@ class Design:
         scorers = distinct_scorers(detectors)
         needs = tuple(scorer.needs(self.model) for scorer in scorers)
         stages = stages_for(self.model, needs, self.stages.options)
-        return replace(
-            self, stages=stages, detectors=tuple(detectors), scorers=scorers, needs=needs
-        )
+        scored = replace(self, detectors=tuple(detectors), scorers=scorers, needs=needs)
+        return replace(scored, stages=self.piloted(stages))
+
+    def piloted(self, stages: Stages) -> Stages:
+        """The `stages` with their engines chosen, which all the points of a sweep share."""
+        signals = {id(truth): truth for truth in self.rivals[:1] + self.rivals[-1:]}
+        truths = [(self.truths[0], signal) for signal in signals.values()] or [self.truths]
+        return for_study(self.model, self.simulator, truths, stages, self.width)
 
     def require_unchanged(
         self, since: str = "this study ran", remedy: str = "run it again"

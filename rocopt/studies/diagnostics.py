@@ -1,7 +1,7 @@
 """How far a study's scores can be trusted, summed up over its datasets."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from rocopt.detectors import Detector
 from rocopt.inference.status import FailedDatasets, Status, explain
 from rocopt.runs.store import Arrays
+from rocopt.studies.results import Rate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +31,9 @@ class Diagnostics:
         max_rhat: The largest split R-hat.
         rms_evidence_error: The root mean square of the standard errors of log BF.
         max_evidence_error: The largest of them.
+        missed_mass: The mean share of the evidence that the engine misses, with its interval, as a pilot
+            measured it. It is None for a model that comes with rocopt, with an improper prior or
+            `truth=`, and for SMC.
         explanation: Which datasets failed, and why.
     """
 
@@ -44,10 +48,13 @@ class Diagnostics:
     max_rhat: float | None
     rms_evidence_error: float | None
     max_evidence_error: float | None
+    missed_mass: Rate | None
     explanation: str
 
     @staticmethod
-    def of(h0: Arrays, h1: Arrays, scorers: Sequence[Detector]) -> "Diagnostics":
+    def of(
+        h0: Arrays, h1: Arrays, scorers: Sequence[Detector], settings: Mapping[str, Any]
+    ) -> "Diagnostics":
         saturating = [f"scores_{i}" for i, scorer in enumerate(scorers) if scorer.saturates]
         failures = np.stack([(side["statuses"] != Status.OK).sum(0) for side in (h0, h1)], 1)
 
@@ -62,6 +69,7 @@ class Diagnostics:
 
         reasons = [(h, explain(side["status"])) for h, side in enumerate((h0, h1))]
         divergences = over("divergences", np.sum)
+        missed = settings.get("missed_mass")
         return Diagnostics(
             datasets=(len(h0["status"]), len(h1["status"])),
             failed=count(lambda side: side["status"] != Status.OK),
@@ -78,6 +86,7 @@ class Diagnostics:
             max_rhat=over("rhat", np.max),
             rms_evidence_error=over("evidence_error", lambda x: np.sqrt(np.mean(x**2))),
             max_evidence_error=over("evidence_error", np.max),
+            missed_mass=None if missed is None else Rate(missed[0], (missed[1], missed[2])),
             explanation=" ".join(f"Under H{h}: {text}" for h, text in reasons if text),
         )
 
@@ -108,6 +117,9 @@ class Diagnostics:
                 f"Standard error of log BF: {self.rms_evidence_error:.2g} (rms) and "
                 f"{self.max_evidence_error:.2g} (largest)."
             )
+        if self.missed_mass is not None:
+            value, (low, high) = self.missed_mass.value, self.missed_mass.interval
+            lines.append(f"Missed mass, by the audit: {value:.1%} ({low:.1%} to {high:.1%}).")
         if any(self.saturated):
             lines.append(
                 f"The PLR saturates at 1 in {self.saturated[0]:,} H0 and {self.saturated[1]:,} H1 "

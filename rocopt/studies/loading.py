@@ -24,7 +24,7 @@ def load(
     null_signal: SignalLike = None,
     truth: BaseModel | None = None,
     family: BaseModel | None = None,
-    engine: Engine | None = None,
+    engine: Engine | str | None = None,
 ) -> Any:
     """The `Study` or `Sweep` that a run with `out=folder` has saved so far.
 

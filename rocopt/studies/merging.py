@@ -14,7 +14,7 @@ from rocopt.studies.replay import end_to_end
 from rocopt.studies.saved import score_layout
 from rocopt.studies.study import Study
 
-_FREE_TO_DIFFER = {"seed", "batch_size"}
+_FREE_TO_DIFFER = {"seed", "batch_size", "missed_mass"}
 
 
 def merge(studies: Iterable[Study | Folder], *, out: Folder | None = None) -> Study:

@@ -88,7 +88,7 @@ def replay(design: Design, parts: Sequence[Part], h: int, row: int) -> Replay:
     xs, params, weights = design.draw(h, streams)
     options = design.stages.options
     stages = Stages(replace(options, draws=options.draws or _DRAWS), chain=True, keep_params=True)
-    found = analyse(design.model, summarise(design.model, xs), streams, stages)
+    found = analyse(design.model, summarise(design.model, xs), streams, design.piloted(stages))
     data, chain = jax.tree.map(lambda x: x[0].copy(), to_host((xs, found.chain)))
     true = jax.tree.map(lambda x: x[..., 0].copy(), to_host(params[h])) if weights is None else None
     quality = float(chain.ess), float(chain.rhat), Status(found.status()[0])

@@ -26,7 +26,7 @@ def run_study(
     detectors: Detector | Sequence[Detector] | None = None,
     sampler: str = "auto",
     evaluations: int | None = None,
-    engine: Engine | None = None,
+    engine: Engine | str | None = None,
     min_pfa: float | None = None,
     family: BaseModel | None = None,
     batch_size: int | None = None,
@@ -50,7 +50,7 @@ def run_study(
             model supports. Tables and plots show one that has a threshold at that threshold.
         sampler: "slice", "nuts", or "auto" to choose for each dataset.
         evaluations: Importance samples in a round, a power of 2. Noisy datasets get more rounds.
-        engine: An engine of your own, to try before the built-in ones.
+        engine: "adaptive", "scan" or "smc", to use that alone; or one of your own, to try first.
         min_pfa: The lowest PFA of interest, if it is too low for plain simulation.
         family: With `min_pfa`, a model whose null is this H0, and whose other parameter values
             make false alarms common. By default the model supplies it.

@@ -9,6 +9,7 @@ import numpy as np
 from rocopt.detectors import Detector, Statistic
 from rocopt.detectors.base import Settings
 from rocopt.inference import Engine, Status
+from rocopt.inference.engines.choice import NAMES, Choice
 from rocopt.inference.status import failing, first_failure
 from rocopt.models import BaseModel
 from rocopt.models.axes import ParamsLike, SignalLike
@@ -129,7 +130,7 @@ def with_model(
     null_signal: SignalLike = None,
     truth: BaseModel | None = None,
     family: BaseModel | None = None,
-    engine: Engine | None = None,
+    engine: Engine | str | None = None,
 ) -> Study:
     """The study with the design that made it, if these arguments rebuild that."""
     settings = study.settings
@@ -143,11 +144,13 @@ def with_model(
         draws=options.get("draws", settings["draws"] or 1000),
         evaluations=options.get("evaluations", settings["evaluations"] or None),
         sampler=settings["sampler"],
-        engine=engine,
+        engine=settings["engine"] if engine is None and settings.get("engine") in NAMES else engine,
         seed=study.origins[0].seed,
         min_pfa=settings["min_pfa"],
         family=family,
-    ).scoring([])
+    )
+    chosen = replace(design.stages.options, choice=Choice.from_settings(settings))
+    design = replace(design, stages=replace(design.stages, options=chosen)).scoring([])
     compared = "signal", "null_signal", "engine"
     old, new = ({key: s.get(key) for key in compared} for s in (settings, describe(design)))
     differences = setting_differences(old, new)

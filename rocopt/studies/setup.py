@@ -13,15 +13,16 @@ from rocopt.detectors.base import check_detector
 from rocopt.detectors.identities import identified
 from rocopt.detectors.needs import stages_for
 from rocopt.inference import Engine, Options, Stages
+from rocopt.inference.engines.choice import Choice
 from rocopt.inference.widths import TINY_STUDY, batch_width
 from rocopt.models import BaseModel
 from rocopt.models.axes import DatasetShapes, SignalLike
 from rocopt.models.base import check_model, label_of
 from rocopt.models.pinning import pinned
-from rocopt.models.simulation import dataset_shapes, truths_of
+from rocopt.models.simulation import TrueParameters, dataset_shapes, truths_of
 from rocopt.runs.cluster import Client, on_workers
 from rocopt.runs.collect import saved_width
-from rocopt.runs.store import Folder
+from rocopt.runs.store import Folder, folder_path, read_manifest
 from rocopt.studies.design import Design
 from rocopt.studies.probes import Probes
 from rocopt.studies.rare_events import SMALLEST_PFA, choose_mixture
@@ -37,12 +38,21 @@ Counts = int | tuple[int, int]
 
 @dataclass(frozen=True)
 class Sizing:
-    """The arguments of `run_study` that bear on its width. `datasets` is the larger count."""
+    """The arguments of `run_study` that say how it runs. `datasets` is the larger count."""
 
     batch_size: int | None = None
     datasets: int | None = None
     out: Folder | None = None
     executor: Client | None = None
+    #: Which of a sweep's points this is.
+    point: int | None = None
+
+    def saved_choice(self) -> Choice | None:
+        """The engines that the run in `out` began with."""
+        manifest = None if self.out is None else read_manifest(folder_path(self.out))
+        settings = {} if manifest is None else manifest["settings"]
+        point = settings if self.point is None else settings.get(f"point {self.point}", {})
+        return Choice.from_settings(point)
 
     def width(self, model: BaseModel, x: DatasetShapes, options: Options | None) -> int:
         """The width asked for, or saved in `out`, or else one that suits datasets like `x`."""
@@ -80,6 +90,8 @@ def make_design(
     model: BaseModel,
     signal: SignalLike,
     sizing: Sizing,
+    rivals: Sequence[SignalLike] = (),
+    /,
     *,
     null_signal: SignalLike = None,
     truth: BaseModel | None = None,
@@ -87,13 +99,13 @@ def make_design(
     draws: int = 1000,
     sampler: str = "auto",
     evaluations: int | None = None,
-    engine: Engine | None = None,
+    engine: Engine | str | None = None,
     seed: int = 0,
     min_pfa: float | None = None,
     family: BaseModel | None = None,
     **unknown: object,
 ) -> Design:
-    """The other arguments are those of `run_study`. `sweep` and `plan_study` pass on a user's."""
+    """`rivals` are a sweep's signals, and the keywords are a user's, as for `run_study`."""
     if unknown:
         raise TypeError(f"{', '.join(unknown)} is not a setting that this function takes.")
     given = check_model(model) if truth is None else check_model(truth, "truth")
@@ -108,6 +120,7 @@ def make_design(
     model = simulator if given is model else pinned(check_model(model), x)
     truths = truths_of(simulator, null_signal, signal)
     options = Options.of(model, draws, sampler, evaluations, engine)
+    options = replace(options, choice=sizing.saved_choice())
     listed = listed or default_detectors(model)
     infers = stages_for(model, [d.scorer.needs(model) for d in listed], options).names
     width = sizing.width(model, x, options if infers else None)
@@ -116,7 +129,8 @@ def make_design(
     if model.runs_user_code or simulator.runs_user_code:
         probes.identity  # noqa: B018  # it is taken now, before the user's variables can change
     design = Design(model, simulator, truths, Stages(options), seed, width, probes)
-    design = replace(design, may_tie=may_tie(probes)).scoring(
+    signals = tuple(TrueParameters(simulator.spaces[1], rival, "signals") for rival in rivals)
+    design = replace(design, may_tie=may_tie(probes), rivals=signals).scoring(
         [_identified(d, probes) for d in listed]
     )
     if min_pfa is None:
@@ -161,5 +175,5 @@ def describe(design: Design) -> dict[str, Any]:
         "seed": design.seed,
         "min_pfa": None if design.mixture is None else design.mixture.min_pfa,
         "batch_size": design.width,
-        **({} if options.engine is None else {"engine": repr(options.engine)}),
+        **options.engine_settings(),
     }

@@ -79,8 +79,8 @@ class Study:
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        """Failures, effective sizes, R-hat and the evidence's error, over all datasets."""
-        return Diagnostics.of(self.h0, self.h1, self.scorers)
+        """Failures, effective sizes, R-hat, the evidence's error and the missed mass."""
+        return Diagnostics.of(self.h0, self.h1, self.scorers, self.settings)
 
     @cached_property
     def _book(self) -> Scorebook:
@@ -144,9 +144,7 @@ class Study:
         point = found.family.operating_point(pfa, confidence=confidence, level=level)
         members = self.members(detector)
         member = members[point.column] if len(members) > 1 else found.scorer
-        return with_tuned_detector(
-            point, member, found, self.settings["model"], self.model_identity
-        )
+        return with_tuned_detector(point, member, found, self.settings, self.model_identity)
 
     def point_of(self, detector: Detector, pfa: float, *, level: float = 0.95) -> OperatingPoint:
         """A detector at its own threshold if it has one, and otherwise tuned for `pfa`."""

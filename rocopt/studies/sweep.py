@@ -10,7 +10,6 @@ from rocopt.base.arguments import probability
 from rocopt.detectors.identities import identified
 from rocopt.models import BaseModel
 from rocopt.models.axes import SignalLike
-from rocopt.models.simulation import TrueParameters
 from rocopt.runs.cluster import Client
 from rocopt.runs.collect import Progress, Task, collect, resumable
 from rocopt.runs.reading import Saved
@@ -137,10 +136,8 @@ def _against_own_signal(study: Study, point: int) -> Study:
 def _signal_designs(
     model: BaseModel, signals: list[SignalLike], settings: dict[str, Any], sizing: Sizing
 ) -> list[Design]:
-    first = make_design(model, signals[0], sizing, **settings)
-    space = first.simulator.spaces[1]
-    rivals = tuple(TrueParameters(space, signal, "signals") for signal in signals)
-    return [replace(first, truths=(first.truths[0], truth), rivals=rivals) for truth in rivals]
+    first = make_design(model, signals[0], replace(sizing, point=0), signals, **settings)
+    return [replace(first, truths=(first.truths[0], truth)) for truth in first.rivals]
 
 
 def _model_designs(
@@ -156,15 +153,17 @@ def _model_designs(
     models, designs = [], []
     for value, signal in zip(values, signals, strict=True):
         models.append(build(value))
-        designs.append(make_design(models[-1], signal, sizing, **settings))
+        designs.append(
+            make_design(models[-1], signal, replace(sizing, point=len(designs)), **settings)
+        )
     for value, design in zip(values, designs, strict=True):
         _require_independent(design, value)
-    narrowest = Sizing(min(design.width for design in designs))
+    narrowest = replace(sizing, batch_size=min(design.width for design in designs))
     return [
-        make_design(model, signal, narrowest, **settings)
+        make_design(model, signal, replace(narrowest, point=i), **settings)
         if design.width != narrowest.batch_size
         else design
-        for design, model, signal in zip(designs, models, signals, strict=True)
+        for i, (design, model, signal) in enumerate(zip(designs, models, signals, strict=True))
     ]
 
 

@@ -1,6 +1,8 @@
 """From a threshold that a study chose to a detector that is ready for real data."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,11 @@ _TABLE_POINTS = 2000
 
 
 def with_tuned_detector(
-    point: OperatingPoint, member: Detector, scores: Scores, model: str, identity: Identity | None
+    point: OperatingPoint,
+    member: Detector,
+    scores: Scores,
+    settings: Mapping[str, Any],
+    identity: Identity | None,
 ) -> OperatingPoint:
     """The operating point, with `member` at its threshold and with a table of its p-values."""
     family, column = scores.family, point.column
@@ -32,5 +38,8 @@ def with_tuned_detector(
         table = clear_of_ties(table, seen)
         threshold = float(clear_of_ties(np.array(threshold), seen))
     p_values = np.asarray(p_values)
-    calibration = Calibration(point.target_pfa, table, p_values, scores.draws, model, identity)
+    model, engines = settings["model"], settings.get("engines")
+    calibration = Calibration(
+        point.target_pfa, table, p_values, scores.draws, model, identity, engines
+    )
     return replace(point, threshold=threshold, detector=member.tuned(threshold, calibration))

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from rocopt.compute import lanes
-from rocopt.compute.axes import Keys, PerLane, Vectors
+from rocopt.compute.axes import Keys, PerLane, Scalar, Vectors
 from rocopt.compute.kernels import kernel
 from rocopt.inference.chains.driver import Chain, Record, Schedule, Uniforms, drive
 from rocopt.inference.fit.pseudo_target import Fit, JohnsonSU
@@ -44,12 +44,14 @@ def slice_chain(
     keys: Keys,
     active: PerLane,
     schedule: Schedule,
+    power: Scalar,
     *,
     h: int,
     draws: int,
 ) -> Chain:
-    """One chain in each active lane, from the point `start`."""
+    """One chain on prior · likelihood^power in each active lane, from the point `start`."""
     target, pseudo_target = Target(model, summaries, h, fit.loc.dtype), JohnsonSU(fit.skew)
+    power = jnp.asarray(power, target.dtype)
 
     def tick(state: _State, uniforms: Uniforms) -> tuple[_State, PerLane, Record]:
         # Rounding can leave a slice empty. The transition then ends where it began.
@@ -59,7 +61,7 @@ def slice_chain(
         z, log_pseudo_target = pseudo_target.quantile(trial)
         u = fit.place(z)
         log_prior, log_likelihood = target(u, fit.loc)
-        log_density = log_prior + log_likelihood - log_pseudo_target
+        log_density = log_prior + power * log_likelihood - log_pseudo_target
         # Without the barrier, XLA would compute the density again for each field of the state.
         done = jax.lax.optimization_barrier((log_density > state.level) | collapsed)
         below = trial < state.point

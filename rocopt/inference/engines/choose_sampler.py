@@ -11,10 +11,9 @@ from rocopt.inference.chains.driver import Chain, Schedule
 from rocopt.inference.chains.slice import BURN_IN, slice_chain
 from rocopt.inference.engines.interface import Problem
 from rocopt.inference.engines.nuts_adaptation import either_fit, nuts_chain
-from rocopt.inference.fit.lost_modes import stayed_in_one_mode
 from rocopt.inference.fit.pseudo_target import FEW_PARAMETERS, Fit
 from rocopt.inference.fit.warmup import WarmupResult
-from rocopt.inference.status import Status, failing, first_failure
+from rocopt.inference.status import Status
 
 SAMPLERS = ("auto", "slice", "nuts")
 #: Under this quality of the fit, the slice sampler's draws are worth little. See docs/samplers.md.
@@ -63,6 +62,4 @@ def _slice(problem: Problem, warm: WarmupResult, draws: int) -> Chain:
     ticks = (BURN_IN + draws + 100) * thinning * effort.ticks_per_draw
     schedule = Schedule(BURN_IN * thinning, effort.log2_thinning, ticks)
     arguments = problem.model, problem.summaries, warm.fit, warm.start, keys, problem.active
-    chain = slice_chain(*arguments, schedule, h=problem.h, draws=draws)
-    stayed = stayed_in_one_mode(warm.fit, np.asarray(warm.lost_share), chain.records)
-    return chain._replace(status=first_failure(chain.status, failing(stayed, Status.MISSED_MASS)))
+    return slice_chain(*arguments, schedule, 1.0, h=problem.h, draws=draws)

@@ -17,8 +17,9 @@ from rocopt.compute.lanes import lanes_first, lanes_last, where
 from rocopt.compute.platform import on_cpu
 from rocopt.compute.streams import Use, branch
 from rocopt.inference.chains.driver import Chain
+from rocopt.inference.chains.independence import Offers, independence_chain
 from rocopt.inference.engines.interface import Engine, Integrals, Problem, Quadrature
-from rocopt.inference.engines.rounds import round_keys, until_precise
+from rocopt.inference.engines.rounds import Round, round_keys, until_precise
 from rocopt.inference.evidence import REPLICATES, Evidence, Samples
 from rocopt.inference.fit.sobol import SobolSets, sobol_sets
 from rocopt.inference.results import Maximum
@@ -71,7 +72,9 @@ class GuidedEngine(Engine[Surveys]):
 
         first, samples = one_round(round_keys(problem, 0), problem.active)
         undefined = failing(np.isnan(np.asarray(first.log_z)[:, 0, -1]), Status.NO_DENSITY)
-        evidence, status = until_precise(problem, asked, first, lambda *job: one_round(*job)[0])
+        evidence, status, _ = until_precise(
+            problem, asked, Round(first), lambda *job: Round(one_round(*job)[0])
+        )
         return Integrals(evidence, samples, first_failure(undefined, status))
 
     def maximum(
@@ -224,13 +227,5 @@ def _chain(
     # when that weight is below this limit.
     uniforms = _uniform(streams.bits(keys, 2**32 - 1, (steps,)))
     limits = fresh.log_total + jnp.log((1 - uniforms) / uniforms)
-
-    def step(current: tuple[PerLane, PerLane], offer: tuple[Array, ...]) -> tuple[PyTree, PerLane]:
-        """The state is the step that the current point came from, and its log weight."""
-        number, log_weight, limit = offer
-        current = where(limit >= current[1], (number, log_weight), current)
-        return current, current[0]
-
-    start = jnp.zeros(len(active), int), jnp.full(len(active), -jnp.inf)
-    sources = jax.lax.scan(step, start, (jnp.arange(steps), fresh.log_weight, limits))[1]
-    return jnp.take_along_axis(fresh.record, sources[_BURN_IN : _BURN_IN + draws, None], 0)
+    offers = Offers(fresh.record, fresh.log_weight, limits)
+    return independence_chain(offers, burn_in=_BURN_IN, draws=draws)

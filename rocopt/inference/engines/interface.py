@@ -1,11 +1,12 @@
 """What an engine is: one way from a batch of datasets to their posteriors under one hypothesis."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from rocopt.compute.axes import Mask, Streams
+from rocopt.compute.axes import Mask, PerRow, Streams, Vectors
 from rocopt.inference.chains.driver import Chain
 from rocopt.inference.evidence import Evidence, Samples
 from rocopt.inference.maxima.ratio import maximum_ratio
@@ -25,7 +26,7 @@ class Effort:
     Attributes:
         warm_up_rounds: The most rounds of a warm-up that starts from the prior.
         refining_rounds: The most rounds of one that starts from a mode in many dimensions.
-        population: A factor on the points in each of those rounds.
+        population: A factor on the points in each of those rounds, or on a search's breadth.
         from_prior: Whether to start from the prior in any case. In a funnel, the mode is no guide.
         log2_thinning: The slice sampler keeps one draw in 2 to this power.
         ticks_per_draw: The likelihood evaluations that a transition may take, on average.
@@ -132,11 +133,16 @@ class Quadrature:
 
 
 class Integrals(NamedTuple):
-    """The evidence on the host, and the weighted samples behind it, which may be on the device."""
+    """The evidence on the host, and the weighted samples behind it, which may be on the device.
+
+    `log_intensity` is for the audit. From one point u in each lane, it gives the log of the number
+    of samples times the density that they were drawn from.
+    """
 
     evidence: Evidence
     samples: Samples | None
     status: Statuses
+    log_intensity: Callable[[np.ndarray], PerRow] | None = None
 
 
 class Engine(Generic[State]):
@@ -155,9 +161,21 @@ class Engine(Generic[State]):
         """Which of a batch's datasets this engine can take, or one answer for them all."""
         return True
 
+    def may_mend(self, model: BaseModel, status: Statuses) -> Mask | bool:
+        """Which of the failures of an earlier attempt are worth another by this engine."""
+        return True
+
+    def under(self, h: int) -> "Engine":
+        """The engine that does the work for hypothesis `h`."""
+        return self
+
     def prepare(self, problem: Problem) -> tuple[State, Statuses]:
         """The work that the stages share, such as a fit to the posterior."""
         raise NotImplementedError
+
+    def typical_point(self, problem: Problem, state: State) -> Vectors | np.ndarray | None:
+        """A point u in the bulk of each posterior, at which to check an approximate likelihood."""
+        return None
 
     def chain(self, problem: Problem, state: State, draws: int) -> Chain:
         """A Markov chain in each active lane."""

@@ -1,32 +1,35 @@
 """A population of weighted points, drawn from a pseudo-target in each lane."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rocopt.compute.axes import PerLane, PerPoint, Points, Scalar
-from rocopt.inference.fit.lost_modes import VisitedPoints
 from rocopt.inference.fit.pseudo_target import Fit, JohnsonSU
 from rocopt.inference.target import Target, log_posterior
 
 _BISECTIONS = 7
 
 
-def draw_population(
-    target: Target, fit: Fit, v: Points, power: Scalar = 1.0
-) -> tuple[VisitedPoints, PerPoint]:
-    """The fit's points at the quantiles v, weighted to prior · likelihood^power.
+class Population(NamedTuple):
+    """Points, their log likelihoods, and the log of the posterior mass that each stands for."""
 
-    The second result is their log likelihoods.
-    """
+    u: Points
+    log_likelihood: PerPoint
+    log_mass: PerPoint
+
+
+def draw_population(target: Target, fit: Fit, v: Points, power: Scalar = 1.0) -> Population:
+    """The fit's points at the quantiles v, weighted to prior · likelihood^power."""
     z, log_density = JohnsonSU(fit.skew[:, None]).quantile(v)
     u = fit.place(z)
     log_prior, log_likelihood = target.at_points(u, fit.loc)
     log_target = log_posterior(log_prior, log_likelihood, power)
     log_cell = fit.log_volume - math.log(len(log_target))
-    return VisitedPoints(u, log_target, log_target - log_density + log_cell), log_likelihood
+    return Population(u, log_likelihood, log_target - log_density + log_cell)
 
 
 def relative_log_weights(log_mass: PerPoint) -> PerPoint:

@@ -174,6 +174,13 @@ def refit(target: Target, fit: Fit, u: Points, weights: PerPoint, random: bool =
     )
 
 
+def fit_to_draws(target: Target, fit: Fit, u: Points) -> Fit:
+    """The fit to those draws that are not NaN, or the old `fit` where there is none."""
+    present = jnp.isfinite(u[0])
+    fresh = refit(target, fit, u, present / present.sum(0))
+    return lanes.where(jnp.isfinite(fresh.log_volume), fresh, fit)
+
+
 def _shrinkage(observed: PerLane, from_noise: PerLane, size: int) -> PerLane | float:
     """The James–Stein (1961) factor for many noisy moments, from their sum of squares."""
     return 1.0 if size <= FEW_PARAMETERS else jnp.maximum(1 - from_noise / (observed + 1e-30), 0)

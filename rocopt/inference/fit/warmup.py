@@ -6,9 +6,8 @@ arXiv:1208.5600). A few rounds lead from the prior to a posterior that is far of
 correlated.
 """
 
-import math
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,23 +16,20 @@ from jax import Array
 from rocopt.compute import lanes, streams
 from rocopt.compute.axes import Keys, PerLane, PerPoint, Scalar, Vectors
 from rocopt.compute.kernels import cast, kernel
-from rocopt.inference.fit.laplace import Modes
-from rocopt.inference.fit.lost_modes import VisitedPoints, widened_to_span
 from rocopt.inference.fit.population import (
+    Population,
     draw_population,
     effective_share,
     inverse_temperature,
     relative_log_weights,
 )
-from rocopt.inference.fit.pseudo_target import FEW_PARAMETERS, Fit, prior_fit, refit
+from rocopt.inference.fit.pseudo_target import Fit, prior_fit, refit
 from rocopt.inference.fit.sobol import SobolSet, digitally_shifted
 from rocopt.inference.maxima.lbfgs import best_point
 from rocopt.inference.target import Target
 from rocopt.models import BaseModel
 from rocopt.models.axes import LaneParams, Summaries
 
-#: Of the first so many rounds, a few heavy points each are remembered: see `lost_modes`.
-_REMEMBERED_ROUNDS, _POINTS_PER_ROUND = 40, 8
 #: The effective share under which weights are tempered, and that at which one round is enough.
 _USABLE_SHARE, _GOOD_SHARE = 0.25, 0.7
 #: The rounds after which a lane that has found no density anywhere gives up.
@@ -50,7 +46,6 @@ class WarmupResult(NamedTuple):
         quality: The effective share of the last round's untempered weights: 1 for a perfect fit.
         drifting: Whether the fit was still running away when the rounds ran out.
         resolution: The smallest width of the fit, in units of u's rounding error.
-        lost_share: The share of the posterior in modes that the fit had to be widened for.
     """
 
     fit: Fit
@@ -60,7 +55,6 @@ class WarmupResult(NamedTuple):
     quality: PerLane
     drifting: PerLane
     resolution: PerLane
-    lost_share: PerLane
 
 
 class _State(NamedTuple):
@@ -68,33 +62,15 @@ class _State(NamedTuple):
     halfway_fit: Fit
     start: Vectors
     start_log_likelihood: PerLane
-    log_mass: PerLane
     quality: PerLane
     done: PerLane
-
-
-class _Resampled(NamedTuple):
-    """Points drawn by weight. For speed they travel as the rows of one array."""
-
-    u: Annotated[Array, "size ... lanes"]
-    log_likelihood: Array
-    log_posterior: Array
-    log_mass: Array
-    gumbel_key: Array
-
-    def packed(self) -> Annotated[Array, "size+4 ... lanes"]:
-        return jnp.concatenate([self.u, jnp.stack(self[1:])])
-
-    @staticmethod
-    def unpacked(rows: Annotated[Array, "size+4 ... lanes"]) -> "_Resampled":
-        return _Resampled(rows[:-4], *rows[-4:])
 
 
 @kernel
 def warm_up(
     model: BaseModel,
     summaries: Summaries,
-    modes: Modes | None,
+    first: Fit | None,
     keys: Keys,
     active: PerLane,
     sobol_set: SobolSet,
@@ -104,68 +80,51 @@ def warm_up(
     h: int,
     dtype: str,
 ) -> WarmupResult:
-    """Fit prior · likelihood^power in the `active` lanes, from `modes` or else from the prior."""
+    """Fit prior · likelihood^power in the `active` lanes, from `first` or else from the prior."""
     target, size = Target(model, summaries, h, jnp.dtype(dtype)), len(sobol_set)
-    if modes is not None:
-        first = modes.fit
-    else:
+    if first is None:
         # Starts are dispersed, so that chains on one dataset do not all favour the same mode.
         first = prior_fit(model.spaces[h], len(active), target.dtype)
         offset = streams.uniform(streams.bits(keys, 2**31, (size,))) - 0.5
         first = first._replace(loc=first.place(offset))
 
-    def one_round(carry: tuple[Array, _State, Array]) -> tuple[Array, _State, Array]:
-        count, old, history = carry
+    def one_round(carry: tuple[Array, _State]) -> tuple[Array, _State]:
+        count, old = carry
         v = digitally_shifted(sobol_set, keys, 2 * count)
-        points, log_likelihood = draw_population(target, old.fit, v, jnp.asarray(power, dtype))
+        points = draw_population(target, old.fit, v, jnp.asarray(power, dtype))
         log_weights = relative_log_weights(points.log_mass)
-        log_mass = points.log_mass.max(0) + jnp.log(jnp.exp(log_weights).sum(0))
         quality = jnp.nan_to_num(effective_share(log_weights))
         rough = quality < _USABLE_SHARE
         fit = _tempered_refit(target, old, points, log_weights, rough)
 
         uniforms = streams.uniform(streams.bits(keys, 2 * count + 1, (len(log_weights),)))
-        picks = _resample(points, log_likelihood, log_weights, uniforms)
-        history = history.at[:, count].set(jnp.where(old.done, -jnp.inf, picks), mode="drop")
-        drawn = _Resampled.unpacked(_winner(picks))
-        start, value = lanes.where(
-            quality > 0, (drawn.u, drawn.log_likelihood), (old.start, old.start_log_likelihood)
-        )
+        drawn = _resample(points, log_weights, uniforms)
+        start, value = lanes.where(quality > 0, drawn, (old.start, old.start_log_likelihood))
 
         done = (quality > _GOOD_SHARE) | (~rough & (old.quality >= _USABLE_SHARE))
         done |= (value == -jnp.inf) & (count >= _BLIND_ROUNDS)
         halfway_fit = lanes.where(jnp.equal(count, rounds // 2), fit, old.halfway_fit)
-        new = _State(fit, halfway_fit, start, value, log_mass, quality, done)
-        return count + 1, lanes.where(old.done, old, new), history
+        new = _State(fit, halfway_fit, start, value, quality, done)
+        return count + 1, lanes.where(old.done, old, new)
 
     nothing = jnp.full_like(first.loc[0], -jnp.inf)
-    state = _State(first, first, first.loc, nothing, nothing, 0 * first.skew[0], ~active)
-    # With more parameters, the climbs behind `modes` have a better view than the rounds.
-    remembered = _REMEMBERED_ROUNDS if size <= FEW_PARAMETERS else 1
-    history = jnp.broadcast_to(nothing, (size + 4, remembered, _POINTS_PER_ROUND, len(active)))
-    _, state, history = jax.lax.while_loop(
-        lambda carry: (carry[0] < rounds) & ~carry[1].done.all(),
-        one_round,
-        (jnp.array(0), state, history),
+    state = _State(first, first, first.loc, nothing, 0 * first.skew[0], ~active)
+    _, state = jax.lax.while_loop(
+        lambda carry: (carry[0] < rounds) & ~carry[1].done.all(), one_round, (jnp.array(0), state)
     )
-
-    fit, lost_share = state.fit, jnp.zeros_like(nothing)
-    if (visited := _visited(history, modes, state.log_mass)) is not None:
-        fit, lost_share = widened_to_span(target, fit, state.log_mass, visited)
     return WarmupResult(
-        fit,
+        state.fit,
         state.start,
         cast(target.constrain(state.start)[0], jnp.float64),
         state.start_log_likelihood,
         state.quality,
         _drifting(target, state),
         _resolution(target, state.fit),
-        lost_share,
     )
 
 
 def _tempered_refit(
-    target: Target, old: _State, points: VisitedPoints, log_weights: PerPoint, rough: PerLane
+    target: Target, old: _State, points: Population, log_weights: PerPoint, rough: PerLane
 ) -> Fit:
     """The next fit. In `rough` lanes it is symmetric, and follows tempered weights."""
     beta = jax.lax.cond(
@@ -182,37 +141,11 @@ def _tempered_refit(
     return lanes.where(jnp.isfinite(fit.log_volume), fit, wider)
 
 
-def _resample(
-    points: VisitedPoints, log_likelihood: PerPoint, log_weights: PerPoint, uniforms: PerPoint
-) -> Annotated[Array, "size+4 groups lanes"]:
-    """One point from each of a few groups, drawn by weight, as a packed `_Resampled`.
-
-    By the Gumbel-max trick (Gumbel, 1954), the point whose log weight is largest after adding
-    Gumbel noise is a draw by weight. The largest key among the groups is then a draw from them all.
-    """
-    keys = (log_weights - jnp.log(-jnp.log(uniforms))).astype(points.u.dtype)
-    rows = _Resampled(points.u, log_likelihood, *points[1:], keys).packed()
-    groups = rows.reshape(len(rows), _POINTS_PER_ROUND, -1, rows.shape[-1])
-    return jax.vmap(_winner, 1, 1)(groups)
-
-
-def _winner(rows: Annotated[Array, "size+4 points lanes"]) -> Annotated[Array, "size+4 lanes"]:
-    """Of some packed `_Resampled` points, the one with the largest key."""
-    return best_point(rows, _Resampled.unpacked(rows).gumbel_key)
-
-
-def _visited(history: Array, modes: Modes | None, log_mass: PerLane) -> VisitedPoints | None:
-    """Where the warm-up saw mass that its final fit may have left behind."""
-    past = _Resampled.unpacked(history)
-    size = len(past.u)
-    if size <= FEW_PARAMETERS:
-        return VisitedPoints(past.u, past.log_posterior, past.log_mass)
-    if modes is None:
-        return None
-    # The other modes are taken to have the shape of the highest.
-    log_masses = log_mass + modes.relative_height[None]
-    log_heights = log_masses - modes.fit.log_volume - size * math.log(2 * math.pi) / 2
-    return VisitedPoints(modes.u[:, None], log_heights, log_masses)
+def _resample(points: Population, log_weights: PerPoint, uniforms: PerPoint) -> tuple[Array, Array]:
+    """One point and its log likelihood, drawn by weight with the Gumbel-max trick (Gumbel, 1954)."""
+    rows = jnp.concatenate([points.u, points.log_likelihood[None]])
+    drawn = best_point(rows, log_weights - jnp.log(-jnp.log(uniforms)))
+    return drawn[:-1], drawn[-1]
 
 
 def _drifting(target: Target, state: _State) -> PerLane:

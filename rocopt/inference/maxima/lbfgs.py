@@ -14,7 +14,6 @@ from jax import Array
 from rocopt.compute import lanes
 from rocopt.compute.axes import Matrices, PerLane, PerPoint, Scalar, Vectors
 from rocopt.compute.kernels import kernel
-from rocopt.inference.fit.pseudo_target import Fit
 from rocopt.inference.target import Target, value_and_gradient
 from rocopt.models import BaseModel
 from rocopt.models.axes import Summaries
@@ -130,8 +129,8 @@ def best_point(
 
 @kernel
 def maximise(
-    model: BaseModel, summaries: Summaries, fit: Fit, start: Vectors, ticks: Scalar, *, h: int
+    model: BaseModel, summaries: Summaries, root: Matrices, start: Vectors, ticks: Scalar, *, h: int
 ) -> Peak:
     """The likelihood's maximum over the prior's support, from `start`."""
-    target = Target(model, summaries, h, fit.loc.dtype)
-    return climb(target.log_likelihood_at, start, fit.root, ticks)
+    target = Target(model, summaries, h, start.dtype)
+    return climb(target.log_likelihood_at, start, root, ticks)

@@ -7,14 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from rocopt.compute.axes import PerLane, Scalar, Vectors
-from rocopt.compute.kernels import kernel
 from rocopt.compute.lanes import identity, where
 from rocopt.inference.fit.pseudo_target import JohnsonSU
 from rocopt.inference.fit.sobol import SobolSets, sobol_sets
 from rocopt.inference.maxima.lbfgs import Peak, best_point, climb
-from rocopt.inference.target import Target
-from rocopt.models import BaseModel
-from rocopt.models.axes import Summaries
 from rocopt.models.space import Space
 
 _CLIMBS, _POINTS = 64, 64
@@ -64,12 +60,3 @@ def multistart(
     centre = mean[:, 0] + zero
     nothing = centre, Peak(centre, zero - jnp.inf, zero > 0)
     return jax.lax.fori_loop(0, climbs + size + 2, one_climb, nothing)
-
-
-@kernel
-def maximise_widely(
-    model: BaseModel, summaries: Summaries, candidates: SobolSets, *, h: int, width: int
-) -> tuple[Vectors, Peak]:
-    """`multistart` on one hypothesis's likelihood."""
-    target = Target(model, summaries, h, jnp.float64)
-    return multistart(target.log_likelihood_at, [target.space], candidates, width)

@@ -1,0 +1,1 @@
+"""Choosing the engine for a job, from a trial on a few datasets."""

@@ -1,0 +1,97 @@
+"""Choosing an engine without the truth, by holding unlike engines against each other.
+
+An importance sampler that misses mass reports too little evidence, and seldom too much. So of two
+engines that disagree, the higher is believed.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from rocopt.inference.engines.choice import ADAPTIVE, SCAN, SMC, Choice
+from rocopt.inference.engines.scanning import MOST_PARAMETERS, Covered
+from rocopt.inference.pilots.by_simulation import BREADTHS
+from rocopt.inference.pilots.trials import Batch, Pilot, Trial, clearly_above
+from rocopt.inference.search.cover import Cover
+from rocopt.inference.search.finder import NEGLIGIBLE
+
+#: A search's breadth times the likelihood's cost, times the root of the number of datasets.
+_SEARCH_BUDGET = 1e5
+#: The likelihood's cost up to which SMC gives a second opinion of the scan.
+_TEMPERING_BUDGET = 5e3
+
+
+class _Verdict(NamedTuple):
+    posterior: str = ADAPTIVE
+    maximum: str = ADAPTIVE
+    breadth: int = 1
+    words: str = ""
+
+
+def compared_choice(pilot: Pilot, batches: Sequence[Batch], distinct: int, whole: bool) -> Choice:
+    """The engines for a pilot of so many `distinct` datasets, which may be the `whole` job."""
+    if not Choice().only(SCAN)[0].suits(pilot.model, None, 1.0):
+        skipped = f"The search for other modes was skipped: it takes {MOST_PARAMETERS} parameters."
+        return Choice(maximum=Choice.posterior, checks=skipped)
+    affordable = np.clip(_SEARCH_BUDGET / pilot.cost / math.sqrt(distinct), 1, BREADTHS[-1])
+    breadth = 2 ** int(math.log2(affordable))
+    under0, under1 = (
+        _compare(pilot, h, batches, breadth, whole, distinct == 1) if space.size else _Verdict()
+        for h, space in enumerate(pilot.model.spaces)
+    )
+    words = [f"H{h}: {found.words}." for h, found in enumerate((under0, under1)) if found.words]
+    posterior, maximum = (under0.posterior, under1.posterior), (under0.maximum, under1.maximum)
+    return Choice(posterior, maximum, max(under0.breadth, under1.breadth), None, " ".join(words))
+
+
+def _compare(
+    pilot: Pilot, h: int, batches: Sequence[Batch], breadth: int, whole: bool, single: bool
+) -> _Verdict:
+    def trials(name: str, breadth: int = 1) -> list[Trial]:
+        return [pilot.trial(Choice(breadth=breadth).only(name)[0], h, batch) for batch in batches]
+
+    scans = trials(SCAN, breadth)
+    covers = [cover for trial in scans for cover in cast(Covered, trial.state).covers.values()]
+    modes = max(int(np.sum(cover.peaks.shares > NEGLIGIBLE)) for cover in covers)
+    found = f"the scan found {modes} {'mode' if modes == 1 else 'modes'}"
+    if modes <= 1 and not any(cover.rough.any() for cover in covers):
+        pairs = list(zip(scans, trials(ADAPTIVE), strict=True))
+        if not any(_does_better(scan, adaptive) for scan, adaptive in pairs):
+            maximum = SCAN if any(map(_likelier_elsewhere, covers)) else ADAPTIVE
+            words = f"{found}, and {_agreement(*pairs[0], 'the adaptive engine')}"
+            return _Verdict(ADAPTIVE, maximum, breadth if maximum == SCAN else 1, words)
+        found += ", which the adaptive engine did not cover"
+
+    if not whole:  # the rest of the job gets the narrowest search that loses nothing here
+        for narrower in (b for b in BREADTHS if b < breadth):
+            if not any(map(_does_better, scans, trials(SCAN, narrower))):
+                return _Verdict(SCAN, SCAN, narrower, found)
+    (tempering,) = Choice().only(SMC)
+    if not single or pilot.cost > _TEMPERING_BUDGET or not tempering.suits(pilot.model, None, 1.0):
+        return _Verdict(SCAN, SCAN, breadth, f"{found}; a second opinion from SMC was skipped")
+    second = pilot.trial(tempering, h, batches[0]._replace(active=np.arange(pilot.width) == 0))
+    name = SMC if clearly_above(second, scans[0]).any() else SCAN
+    return _Verdict(name, SCAN, breadth, f"{found}, and {_agreement(scans[0], second, 'SMC')}")
+
+
+def _does_better(scan: Trial, other: Trial) -> bool:
+    """Whether the scan succeeds where the other fails, or finds more mass."""
+    (engine,) = Choice().only(SCAN)
+    failed = ~other.sound & engine.may_mend(other.problem.model, other.integrals.status)
+    return bool(((scan.sound & failed) | clearly_above(scan, other)).any())
+
+
+def _likelier_elsewhere(cover: Cover) -> bool:
+    """Whether a peak of little mass could hold the likelihood's maximum."""
+    values = cover.peaks.log_likelihood
+    return bool((values[1:] > values[:1] - 2).any())
+
+
+def _agreement(scan: Trial, other: Trial, name: str) -> str:
+    """How the first dataset's two log evidences compare."""
+    if not (scan.sound[0] and other.sound[0]):
+        return f"{name if scan.sound[0] else 'it'} did not settle"
+    gap, error = other.log_z[0] - scan.log_z[0], math.hypot(other.error[0], scan.error[0])
+    return f"{name}'s log evidence differs by {gap:+.3f} ± {error:.2g}"

@@ -1,0 +1,1 @@
+"""Finding every mode of a posterior, and covering them all with one mixture."""

@@ -1,0 +1,190 @@
+"""One dataset's search for the peaks of its posterior.
+
+Climbs from points of the prior come first. They fit whatever is smooth, however vague its prior.
+A line through the best peak then shows which axes are *rough*, with many maxima, as a frequency
+has. Those are scanned as finely as their peaks are narrow, with the smooth axes near their fits.
+The search goes on while much of the mass lies in peaks that only one climb has reached, which is
+the estimate of Good (1953) for the mass in peaks that none has.
+
+The search is a generator. It yields the starts of its climbs and is sent their ends, so that the
+climbs of a whole batch can run together. It uses no random numbers.
+"""
+
+import itertools
+import math
+from collections.abc import Generator, Iterator
+from typing import Annotated
+
+import numpy as np
+
+from rocopt.compute.axes import PerRow
+from rocopt.inference.search.background import Background
+from rocopt.inference.search.bank import PIECE, Bank
+from rocopt.inference.search.landscape import AxisMask, HostPoints
+from rocopt.inference.search.peaks import Peaks, Starts
+
+Climbing = Generator[Starts, Peaks, None]
+
+#: The climbs of the first look at the prior, of each later one, and after a scan of one piece.
+_FIRST_CLIMBS, _LATER_CLIMBS, _SCAN_CLIMBS = 16, 48, 22
+#: The points of a scan for each cell that can hold a peak, and its most pieces, at a breadth of 1.
+_POINTS_PER_CELL, _MOST_PIECES = 4, 64
+_LINE_POINTS = 64
+#: The share of the mass under which a peak is of no account.
+NEGLIGIBLE = 1e-3
+
+
+class Search:
+    """What has been found so far. `breadth` is a factor on all the work.
+
+    Attributes:
+        rough: The axes with many maxima.
+        crowded: Whether nearly every climb from the prior ends on a peak of its own.
+        backgrounds: One for each set of axes that was scanned.
+    """
+
+    peaks: Peaks
+
+    def __init__(self, bank: Bank, lane: int, breadth: int) -> None:
+        self.bank, self.lane, self.breadth = bank, lane, breadth
+        self.landscape, self.size = bank.landscape, bank.landscape.space.size
+        self.circular = self.landscape.circular(lane)
+        self.rough = np.zeros(self.size, bool)
+        self.crowded = False
+        self.backgrounds: list[Background] = []
+        self._pieces = itertools.count()
+        self._narrow = np.diag(np.minimum(self.landscape.prior_sd, 1) / 100)
+
+    def run(self) -> Climbing:
+        draws = self.landscape.from_u(self.lane, self.landscape.prior_draws[:, :512])[0]
+        first = yield Starts(self._graded(draws, _FIRST_CLIMBS), self._narrow)
+        self.peaks = first.merged(first.take(slice(0)), self.circular)
+        if len(self.peaks.hits):
+            self.rough = self._rough_axes()
+        self.crowded = self.rough.any() and len(self.peaks.hits) > 0.6 * _FIRST_CLIMBS
+        if self.rough.any():
+            yield from self._scan_rough_axes()
+        if not self.crowded:
+            yield from self._explore()
+
+    def climb(self, y: HostPoints, root: np.ndarray) -> Generator[Starts, Peaks, Peaks]:
+        """Climb from the points y, and add the ends to the peaks."""
+        ends = yield Starts(y, root)
+        self.peaks = self.peaks.merged(ends, self.circular)
+        return ends
+
+    @property
+    def unsure(self) -> float:
+        """The share of the mass in peaks that were reached once, and that no background covers."""
+        peaks, covered = self.peaks, np.zeros(len(self.peaks.hits), bool)
+        if not len(covered):
+            return 1.0
+        # Under this, one of 4,000 samples from a background has less than half of the weight.
+        limit = peaks.log_mass[0] - np.log(peaks.shares[0]) + math.log(2000)
+        for background in self.backgrounds:
+            covered |= peaks.height - background.log_density(peaks.loc.T) < limit
+        return float(peaks.shares[(peaks.hits < 2) & ~covered].sum())
+
+    def _log_posterior(self, y: HostPoints) -> PerRow:
+        return self.landscape.at(self.lane, y).log_posterior(self.landscape.power)
+
+    def _graded(self, y: HostPoints, count: int) -> HostPoints:
+        """Some of the points, from the best to the worst, with most of them near the best."""
+        values = self._log_posterior(y)
+        order = np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]
+        if len(order) <= count:
+            return y[:, order]
+        ranks = np.arange(count) + np.geomspace(1, len(order) - count + 1, count).astype(int) - 1
+        return y[:, order[ranks]]
+
+    def _rough_axes(self) -> AxisMask:
+        """The axes along which the likelihood has several maxima, on lines through the best peak."""
+        across = np.sort(self.bank.of_prior(self.lane, 0)[:, :_LINE_POINTS])
+        on_line = np.eye(self.size, dtype=bool)[..., None]
+        y = np.where(on_line, across[:, None], self.peaks.loc[0, :, None, None])
+        values = self.landscape.at(self.lane, y.reshape(self.size, -1)).log_likelihood
+        maxima = []
+        for line, circular in zip(values.reshape(self.size, -1), self.circular, strict=True):
+            line = np.append(line, line[0]) if circular else np.r_[-np.inf, line, -np.inf]
+            rises = np.diff(np.nan_to_num(line, neginf=-1e300))
+            signs = np.sign(rises[np.abs(rises) > 1e-6 + 1e-12 * np.abs(line[1:])])
+            maxima.append(np.sum(signs > np.roll(signs, -1)))
+        return (np.array(maxima) > 1) & self.landscape.space.mask("proper")
+
+    def _explore(self) -> Climbing:
+        """Climb from more points of the prior, until some rounds in a row have found nothing."""
+        quiet = 0
+        for _ in range(12 * self.breadth):
+            known = self._count_of_note()
+            points = self.bank.of_prior(self.lane, next(self._pieces))
+            yield from self.climb(self._graded(points, _LATER_CLIMBS), self._narrow)
+            nothing_new = known and self._count_of_note() <= known and self.unsure < 0.01
+            quiet = quiet + 1 if nothing_new else 0
+            if quiet >= self.breadth * (1 if known == 1 else 3):
+                return
+
+    def _count_of_note(self) -> int:
+        return int(np.sum(self.peaks.shares > NEGLIGIBLE))
+
+    def _scan_rough_axes(self) -> Climbing:
+        """All of them together; and of several, each with the others held at the best peak."""
+        yield from self._scan(self.rough)
+        if self.rough.sum() == 1:
+            return
+        alone = np.eye(self.size, dtype=bool)[self.rough]
+        for _ in alone:
+            best, self.backgrounds = self.peaks.log_mass[0], self.backgrounds[:1]
+            for axes in alone:
+                yield from self._scan(axes)
+            if self.peaks.log_mass[0] < best + 3:
+                break
+        yield from self._swap_labels()
+
+    def _scan(self, axes: AxisMask) -> Climbing:
+        best, count = self.peaks.take(slice(1)), 6 + 2 * self.size
+        anywhere = self.bank.of_prior(self.lane, 0)[:, :count]
+        probes = yield from self.climb(
+            np.where(axes[:, None], anywhere, best.loc.T), best.root[0] / 2
+        )
+        if len(probes.hits) < 2:
+            return
+        background = Background.of(probes, axes, self.landscape, self.lane)
+        wanted = self.breadth * _POINTS_PER_CELL * background.cells / PIECE
+        total = math.ceil(np.clip(np.nan_to_num(wanted), 1, _MOST_PIECES * self.breadth))
+        scanned, others = [], self.backgrounds
+        for first, last in (0, total), (total, 2 * total):
+            pieces = (self.bank.of_background(self.lane, n, background) for n in range(first, last))
+            climbs = round(_SCAN_CLIMBS * (total * self.breadth) ** 0.25)
+            y, ceiling, along = self._best(pieces, climbs, background.axis)
+            scanned.append(along)
+            self.backgrounds = [*others, background.with_histogram(*np.hstack(scanned), ceiling)]
+            yield from self.climb(y, background.peak_root)
+            if self.unsure < 0.03:
+                return
+
+    def _best(
+        self, pieces: Iterator[HostPoints], count: int, axis: int
+    ) -> tuple[HostPoints, float, Annotated[np.ndarray, "2 points"]]:
+        """The `count` likeliest points, the least of their values, and each point's place on `axis`
+        over its value."""
+        kept, values, along = [], [], []
+        while group := list(itertools.islice(pieces, 2)):
+            y = np.hstack(group)
+            fresh = self.landscape.power * self.landscape.at(self.lane, y).log_likelihood
+            top = np.argpartition(-fresh, count)[:count]
+            kept.append(y[:, top])
+            values.append(fresh[top])
+            along.append([y[axis], fresh])
+        best = np.argsort(-np.hstack(values), kind="stable")[:count]
+        return np.hstack(kept)[:, best], np.hstack(values)[best[-1]], np.hstack(along)
+
+    def _swap_labels(self) -> Climbing:
+        """Look for the best peak again with two rough axes exchanged, as two periods can be."""
+        if not self.backgrounds:
+            return
+        best, joint = self.peaks.take(slice(1)), self.backgrounds[0]
+        for pair in map(list, itertools.combinations(np.flatnonzero(self.rough), 2)):
+            y = self.bank.of_background(self.lane, 0, joint)
+            y[self.rough] = best.loc.T[self.rough]
+            y[pair] = y[pair[::-1]]
+            yield from self.climb(self._best(iter([y]), 4, 0)[0], joint.peak_root / 2)
