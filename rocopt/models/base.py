@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from rocopt.compute.axes import PerLane
+from rocopt.compute.axes import Keys, PerLane, PyTree
 from rocopt.compute.lanes import lanes_last
 from rocopt.compute.lanewise import lanewise
 from rocopt.compute.nodes import Node
@@ -55,6 +55,27 @@ class BaseModel(Node):
     def log_densities(self, h: int, summaries: Summaries, params: LaneParams) -> PerLane:
         """`log_density` in every lane, up to a constant that is the same for both hypotheses."""
         return lanewise(partial(self.log_density, h), summaries, params)
+
+    def likelihood_code(self, h: int, x: Dataset, params: Params) -> PyTree:
+        """Arrays whose trace holds all of the user's code that `log_density` rests on."""
+        return self.log_density(h, x, params)
+
+    def for_data(self, x: DatasetShapes) -> Self:
+        """The model with any structure that depends on the shapes of its data. Pinning calls it."""
+        return self
+
+    def finer(self) -> "BaseModel | None":
+        """The same model with a more accurate likelihood. None if it is exact, or there is none."""
+        return None
+
+    @property
+    def integrated(self) -> tuple[str, ...]:
+        """The local latent parameters that are integrated, or summed, out of the likelihood."""
+        return ()
+
+    def draw_locals(self, summaries: Summaries, params: LaneParams, keys: Keys) -> LaneParams:
+        """Those parameters by name, from their posterior given each lane's data and `params`."""
+        return {}
 
     def check_data(self, x: DatasetShapes) -> None:
         """Raise if one dataset, given by its shapes and types, cannot be this model's."""

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 import jax
-from jax import Array
 from jax.extend.core import ClosedJaxpr
 
+from rocopt.compute.axes import PyTree
 from rocopt.compute.programs import equations
 from rocopt.models.axes import Dataset
 
 
-def refuse_crossed_data(log_likelihood: Callable[[Dataset], Array], x: Dataset) -> None:
+def refuse_crossed_data(log_likelihood: Callable[[Dataset], PyTree], x: Dataset) -> None:
     """Raise if n values make an n × n table that goes away between a column and a flat array."""
     leaves, structure = jax.tree.flatten(x)
     for i, leaf in enumerate(leaves):

@@ -40,7 +40,7 @@ def model_parts(model: BaseModel) -> dict[str, Part]:
     def likelihood(x: Dataset, params0: Params, params1: Params, key: Array) -> PyTree:
         model.check_data(x)
         params = params0, params1
-        values = [model.log_density(h, x, params[h]) for h in _hypotheses(model)]
+        values = [model.likelihood_code(h, x, params[h]) for h in _hypotheses(model)]
         return values, dict.fromkeys(model.shared), _overrides(model, x, params)
 
     def log_ratio(xs: Datasets, params0: RowParams, params1: RowParams) -> PerRow:
@@ -81,7 +81,8 @@ def pinned(model: BaseModel, x: DatasetShapes = None) -> BaseModel:
     programs |= {name: part.program(name, shapes) for name, part in model_parts(model).items()}
     if SIMULATOR in programs and not programs[LIKELIHOOD].unkeyed_draw():
         _refuse_unkeyed_draws(programs[SIMULATOR])
-    return model.at_revision(tuple((name, found.digest) for name, found in programs.items()))
+    revision = tuple((name, found.digest) for name, found in programs.items())
+    return model.at_revision(revision).for_data(shapes[0])
 
 
 def require_unchanged(model: BaseModel, x: DatasetShapes, since: str, remedy: str) -> None:

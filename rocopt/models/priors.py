@@ -20,6 +20,8 @@ from rocopt.models.axes import Params, PriorLike
 
 #: The internal name of the parameter of a prior that is one distribution, not a dict.
 UNNAMED = "eta"
+#: What masks, `to_event` and plates put around a distribution.
+WRAPPERS = dist.MaskedDistribution, dist.Independent, dist.ExpandedDistribution
 
 
 class Visit(NamedTuple):
@@ -183,6 +185,13 @@ def is_proper(site: dist.Distribution) -> bool:
     except NotImplementedError:
         return False
     return True
+
+
+def unwrapped(site: dist.Distribution) -> dist.Distribution:
+    """The distribution under any masks, plates and `to_event`."""
+    while isinstance(site, WRAPPERS):
+        site = site.base_dist
+    return site
 
 
 def base_support(site: dist.Distribution) -> constraints.Constraint:

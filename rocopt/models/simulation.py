@@ -73,6 +73,13 @@ Truths = tuple[TrueParameters, TrueParameters]
 
 def truths_of(model: BaseModel, null_signal: SignalLike, signal: SignalLike) -> Truths:
     """The true parameters under H0 and H1, from a user's arguments."""
+    for argument, given in ("null_signal", null_signal), ("signal", signal):
+        if isinstance(given, Mapping) and (names := [x for x in given if x in model.integrated]):
+            raise ValueError(
+                f"{argument} names {names[0]!r}, which is integrated out, and so is drawn afresh "
+                "for each dataset. To fix it, simulate from a model that has it as a parameter, "
+                "such as from_numpyro(..., latent=()), given as truth=."
+            )
     under0 = TrueParameters(model.spaces[0], null_signal, "null_signal")
     return under0, TrueParameters(model.spaces[1], signal, "signal")
 

@@ -10,4 +10,5 @@ Each module builds on those before it:
     latents     chooses the latent sites, and the entries of them, that are parameters
     reading     gives the prior and the likelihood
     simulator   gives the simulator, or the reason why there is none
+    hierarchy   chooses the latent sites that are integrated out
 """

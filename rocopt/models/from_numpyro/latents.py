@@ -151,8 +151,8 @@ def _examine_masks(
     A traced program shows only which arrays are used, and not which of their entries. So those
     entries are changed, at several points, to see whether a density changes too.
     """
-    if not names or any(traced.outline.sites[name].discrete for name in latents):
-        return {}  # a discrete parameter is refused when the space is built
+    if not names:
+        return {}
     found = to_host(_probe_masks(_MaskProbe(traced.function, traced.outline, latents, names)))
     examined = {}
     for name, (hidden, before, after) in found.items():
@@ -179,8 +179,10 @@ class _MaskProbe(Node):
         observing = self.outline.whole_sites()
 
         def visit(at: Visit) -> tuple[Array, None]:
-            transform = biject_to(at.distribution.support)
             own_key = at.key(jax.random.fold_in(key, order.index(at.name)))
+            if at.distribution.support.is_discrete:
+                return at.distribution.sample(own_key), None
+            transform = biject_to(at.distribution.support)
             shape = transform.inverse_shape(at.distribution.shape())
             return transform(jax.random.normal(own_key, shape)), None
 

@@ -21,8 +21,8 @@ from rocopt.models.from_numpyro.function import (
     Message,
     Unreadable,
 )
-from rocopt.models.from_numpyro.weights import is_scaled, masked_out, masks_of, unwrapped
-from rocopt.models.priors import Visit, is_proper
+from rocopt.models.from_numpyro.weights import is_scaled, masked_out, masks_of
+from rocopt.models.priors import Visit, is_proper, unwrapped
 
 #: The shapes and types of a dataset, by the names in `observed`.
 DataShapes = Mapping[str, DatasetShapes]

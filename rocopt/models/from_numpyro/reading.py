@@ -14,10 +14,11 @@ from rocopt.compute.programs import Digest
 from rocopt.compute.purity import pure_program
 from rocopt.models.axes import Dataset, Params, ParamsLike
 from rocopt.models.datasets import as_arrays, take
-from rocopt.models.from_numpyro.function import Data, Function, at_values
+from rocopt.models.from_numpyro.function import Data, Function, Run, at_values
 from rocopt.models.from_numpyro.latents import Parameters, choose_parameters, require_same_prior
 from rocopt.models.from_numpyro.outline import DataShapes, Outline, stand_in, trace_outline
 from rocopt.models.from_numpyro.shapes import Traced, trace_function
+from rocopt.models.latent.coordinates import placeholder
 from rocopt.models.priors import Prior, Visit, Visited, Visitor, sum_all
 
 
@@ -62,13 +63,13 @@ def source_of(
         raise TypeError(f"fn must be a function with NumPyro sample sites, got {fn!r}.")
     if not isinstance(kwargs, Mapping | None):
         raise TypeError(f"kwargs must be a dict of fn's arguments, got {type(kwargs).__name__}.")
-    function = Function(fn, dict(kwargs or {}), _names(observed, "observed"))
+    function = Function(fn, dict(kwargs or {}), site_names(observed, "observed"))
     if not function.observed:
         raise ValueError("observed must name at least one site.")
     for name in function.observed:
         if name in function.kwargs:
             raise ValueError(f"kwargs must not hold the data, {name!r}: pass them to detect.")
-    source = Source(function, not isinstance(observed, str), _names(fixed, "fixed"), None)
+    source = Source(function, not isinstance(observed, str), site_names(fixed, "fixed"), None)
     if data is None:
         return source
     example = take(jax.tree.map(lambda x: x[None], as_arrays(data, "data")), 0)
@@ -91,11 +92,14 @@ class Reading:
 
     def log_likelihood(self, x: Dataset, eta: Params) -> Array:
         """The sum over every site that is not latent, factors included."""
+        terms = [jnp.sum(terms) for terms in self.scored(x, at_values(eta)).log_probs.values()]
+        return sum(terms[1:], terms[0])
+
+    def scored(self, x: Dataset, visit: Visitor) -> Run:
+        """A run on a dataset, with the log densities of those sites."""
         data = jax.tree.map(jnp.asarray, self.source.unpack(x), is_leaf=_is_list)
         latents, scored = self.parameters.latents, self._outline_for(_shapes(data)).likelihood_sites
-        run = self.traced.function.run(data, jax.random.key(0), at_values(eta), latents, scored)
-        terms = [jnp.sum(log_prob) for log_prob in run.log_probs.values()]
-        return sum(terms[1:], terms[0])
+        return self.traced.function.run(data, jax.random.key(0), visit, latents, scored)
 
     def digest(self) -> Digest:
         """What the function computes now, which a variable that it reads may have changed."""
@@ -121,9 +125,11 @@ class Reading:
                     f"tested are {list(self.parameters.latents)}."
                 )
 
-    def hyperparameters_among(self, tested: Collection[str]) -> tuple[str, ...]:
-        """The tested sites on which the prior of an untested, influential site depends."""
-        untested = self.parameters.influential.difference(tested)
+    def hyperparameters_among(
+        self, tested: Collection[str], integrated: Collection[str] = ()
+    ) -> tuple[str, ...]:
+        """The tested sites on which the prior of an untested, influential parameter depends."""
+        untested = self.parameters.influential.difference(tested, integrated)
         parents = {p for name in untested for p in self.outline.density_inputs[name].latents}
         return tuple(name for name in self.parameters.latents if name in tested and name in parents)
 
@@ -164,20 +170,30 @@ class Reading:
 
 
 class NumPyroPrior(Prior):
-    """The joint prior of a NumPyro function's latent sites."""
+    """The joint prior of a NumPyro function's latent sites, without the `local` ones."""
 
-    static = ("reading",)
+    static = ("reading", "local")
     runs_user_code = True
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
+    def __init__(self, reading: Reading, local: tuple[str, ...] = ()) -> None:
+        self.reading, self.local = reading, local
 
     def walk(self, visit: Visitor, scored: Collection[str] = ()) -> dict[str, Visited]:
         function, latents = self.reading.traced.function, self.reading.parameters.latents
         data = stand_in(self.reading.outline.shapes)
-        run = function.run(data, jax.random.key(0), visit, latents, scored)
+
+        def visit_global(at: Visit) -> tuple[Array, PyTree]:
+            if at.name in self.local:
+                return placeholder(at.distribution), None
+            value, note = visit(at)
+            # NumPyro would refuse a constant 0 as a local site's scale, but not a traced one.
+            return jnp.multiply(value, 1), note
+
+        own = visit_global if self.local else visit
+        run = function.run(data, jax.random.key(0), own, latents, scored)
         log_densities = {name: sum_all(run.log_probs[name]) for name in scored}
-        return {name: Visited(*run.visited(name), log_densities.get(name)) for name in latents}
+        names = (name for name in latents if name not in self.local)
+        return {name: Visited(*run.visited(name), log_densities.get(name)) for name in names}
 
     def is_proper(self, at: Visit) -> bool:
         return at.name not in self.reading.parameters.improper
@@ -255,7 +271,8 @@ def _refuse_circular_reparam(outline: Outline) -> None:
             )
 
 
-def _names(given: str | Sequence[str], argument: str) -> tuple[str, ...]:
+def site_names(given: str | Sequence[str], argument: str) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
     names = (given,) if isinstance(given, str) else given
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"{argument} must be a site's name or a tuple of names, got {given!r}.")

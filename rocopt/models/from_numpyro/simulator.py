@@ -16,6 +16,7 @@ from rocopt.models.from_numpyro.function import Data, Run, at_values
 from rocopt.models.from_numpyro.outline import stand_in, trace_inputs
 from rocopt.models.from_numpyro.reading import Reading
 from rocopt.models.from_numpyro.shapes import GIVE_DATA
+from rocopt.models.latent.hierarchy import Locals
 from rocopt.models.space import Space
 
 _PROBES = 8
@@ -35,12 +36,14 @@ class Simulator:
         return _dataset(self.reading, _draw(self.reading, key, eta, _blank(self.reading)))
 
 
-def make_simulator(reading: Reading, spaces: tuple[Space, Space]) -> Simulator:
+def make_simulator(
+    reading: Reading, spaces: tuple[Space, Space], local: Locals | None = None
+) -> Simulator:
     """The function's simulator. A null at which the density is NaN is refused here."""
     _check_fixed(reading)
     refusal = _unmodelled_data(reading) or _undrawable_data(reading)
     if refusal is None and _draws_whole_datasets(reading):
-        log_prior, drawn, scored = to_host(_probe(*spaces, reading=reading))
+        log_prior, drawn, scored = to_host(_probe(*spaces, reading=reading, local=local))
         if reading.traced.shapes_known and not np.isfinite(log_prior + drawn)[0].any():
             null = jax.tree.map(np.ndarray.tolist, spaces[0].fixed)
             raise ValueError(
@@ -49,6 +52,16 @@ def make_simulator(reading: Reading, spaces: tuple[Space, Space]) -> Simulator:
             )
         refusal = _other_density(reading, drawn, scored)
     return Simulator(reading, refusal or _unsimulated_sites(reading) or _unknown_shapes(reading))
+
+
+def synthetic_dataset(reading: Reading, key: Array, eta: Params) -> Dataset | None:
+    """What the function draws, whether or not that follows its likelihood. None if it cannot."""
+    if len(_data_sites(reading)) < len(reading.outline.shapes):
+        return None
+    try:
+        return _dataset(reading, _draw(reading, key, eta, _blank(reading)))
+    except NotImplementedError:
+        return None
 
 
 def held_sites(reading: Reading) -> list[str]:
@@ -203,7 +216,7 @@ def _unknown_shapes(reading: Reading) -> str | None:
 
 @kernel
 def _probe(
-    null: Space, alternative: Space, *, reading: Reading
+    null: Space, alternative: Space, *, reading: Reading, local: Locals | None
 ) -> tuple[Annotated[Array, "2 probes"], ...]:
     """Log densities at a few points under H0 and H1, each with a dataset drawn there.
 
@@ -219,6 +232,9 @@ def _probe(
 
     def densities(job: tuple[Array, Params]) -> tuple[Array, Array]:
         key, eta = job
+        if local is not None:
+            key, own_key = jax.random.split(key)
+            eta = local.completed(own_key, eta)
         run = _draw(reading, key, eta, _blank(reading))
         data = reading.source.unpack(_dataset(reading, run))
         again = reading.traced.function.run(data, key, at_values(eta), latents, scored=sites)

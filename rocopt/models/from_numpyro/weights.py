@@ -9,8 +9,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from rocopt.models.from_numpyro.function import Message, Run
-
-_WRAPPERS = dist.MaskedDistribution, dist.Independent, dist.ExpandedDistribution
+from rocopt.models.priors import WRAPPERS
 
 
 def is_scaled(site: Message) -> bool:
@@ -24,7 +23,7 @@ def is_scaled(site: Message) -> bool:
 def masks_of(distribution: dist.Distribution) -> list[tuple[Array | bool, int]]:
     """The masks around a distribution, each with the number of event axes that it lacks."""
     masks = []
-    while isinstance(distribution, _WRAPPERS):
+    while isinstance(distribution, WRAPPERS):
         if isinstance(distribution, dist.MaskedDistribution):
             # NumPyro has no public name for the mask.
             masks.append((distribution._mask, distribution.event_dim))
@@ -39,10 +38,3 @@ def masked_out(run: Run, name: str) -> Annotated[Array, "*parameter, bool"]:
     for mask, event_dim in masks_of(site["fn"]):
         hidden |= ~jnp.reshape(mask, jnp.shape(mask) + (1,) * event_dim)
     return run.in_step_order(name, hidden)
-
-
-def unwrapped(distribution: dist.Distribution) -> dist.Distribution:
-    """The distribution under any masks, plates and `to_event`."""
-    while isinstance(distribution, _WRAPPERS):
-        distribution = distribution.base_dist
-    return distribution

@@ -1,0 +1,230 @@
+"""A joint density's terms at a few fixed points, from which its structure is read."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
+
+from rocopt.compute.kernels import kernel, to_host, tracing
+from rocopt.compute.nodes import Node, Revision
+from rocopt.models.axes import Dataset, DatasetShapes
+from rocopt.models.latent.coordinates import coordinate_shape, placeholder, standardised, unit_shape
+from rocopt.models.latent.joint import Joint
+from rocopt.models.priors import Visit, base_support, is_circular, is_proper, unwrapped
+
+#: Every latent site's value by name, with any points on a first axis.
+Values = Mapping[str, np.ndarray]
+#: How many points there are. Every third is spread like the prior, and the others lie near the
+#: middle of each support, where a vague prior cannot make the terms overflow or saturate.
+POINTS = 16
+_CHUNK = 32
+
+
+@dataclass(frozen=True)
+class LatentSite:
+    """What the shapes and types of a latent site show.
+
+    Attributes:
+        units: The shape of the array of its units.
+        coordinates: That of its coordinates. A discrete site's are its values.
+        finite: Whether it is discrete, with one whole number between two bounds in each unit.
+    """
+
+    shape: tuple[int, ...]
+    units: tuple[int, ...]
+    coordinates: tuple[int, ...]
+    discrete: bool
+    finite: bool
+    proper: bool
+    circular: bool
+    real: bool
+
+    @property
+    def count(self) -> int:
+        """The number of units."""
+        return math.prod(self.units)
+
+    @property
+    def dimension(self) -> int:
+        """The continuous coordinates of one unit."""
+        return 0 if self.discrete else math.prod(self.coordinates) // self.count
+
+
+def latent_sites(joint: Joint) -> dict[str, LatentSite]:
+    """Every latent site of the joint, in the order of its walk."""
+    traits: dict[str, tuple[bool, ...]] = {}
+
+    def visit(at: Visit) -> tuple[Array, tuple[Array, Array]]:
+        site, support = at.distribution, base_support(at.distribution)
+        discrete, real = support.is_discrete, support is constraints.real
+        finite = discrete and _bounds(at) is not None
+        traits[at.name] = discrete, finite, is_proper(unwrapped(site)), is_circular(site), real
+        coordinates = site.shape() if discrete else coordinate_shape(site)
+        return placeholder(site), (jnp.zeros(unit_shape(site)), jnp.zeros(coordinates))
+
+    with tracing():
+        values, notes, _ = jax.eval_shape(lambda: joint.walk(visit))
+    return {
+        name: LatentSite(values[name].shape, *(x.shape for x in notes[name]), *traits[name])
+        for name in traits
+    }
+
+
+def _bounds(at: Visit) -> tuple[Array, Array] | None:
+    """The least and the greatest value of each unit of a discrete site, if it has both."""
+    support, shape = unwrapped(at.distribution).support, at.distribution.shape()
+    if isinstance(support, type(constraints.boolean)):
+        return jnp.zeros(shape, int), jnp.ones(shape, int)
+    if not isinstance(support, constraints.integer_interval):
+        return None
+    low, high = (jnp.asarray(x).astype(int) for x in (support.lower_bound, support.upper_bound))
+    return jnp.broadcast_to(low, shape), jnp.broadcast_to(high, shape)
+
+
+class _Held(Node):
+    """A joint, as an argument that tells a kernel that it runs a user's code."""
+
+    static = ("joint", "names", "scored")
+    runs_user_code = True
+
+    def __init__(self, joint: Joint, names: tuple[str, ...], scored: tuple[str, ...]) -> None:
+        self.joint, self.names, self.scored = joint, names, scored
+
+
+class Probes:
+    """The points, and the terms there for datasets like `x`.
+
+    The terms are one for each unit of the `scored` sites, in order, and then the likelihood's.
+    """
+
+    def __init__(
+        self,
+        joint: Joint,
+        sites: Mapping[str, LatentSite],
+        scored: tuple[str, ...],
+        x: DatasetShapes,
+        revision: Revision = (),
+    ) -> None:
+        self.sites, self.scored, self.x = sites, scored, x
+        ends = np.cumsum([0] + [sites[name].count for name in scored])
+        #: The place of each scored site's units, among the units and among the terms.
+        self.spans = {name: slice(*ends[i : i + 2]) for i, name in enumerate(scored)}
+        self._held = _Held(joint, tuple(sites), scored).at_revision(revision)
+        self.points, bounds, self._simulated = to_host(_points(self._held))
+        #: Each discrete unit's least value and its number of values, where those never change.
+        self.supports = {
+            name: (low[0].ravel(), (high - low + 1)[0].ravel())
+            for name, (low, high) in bounds.items()
+            if (low == low[0]).all() and (high == high[0]).all()
+        }
+        self.points = {**self.points, **self._in_step()}
+
+    def _in_step(self) -> Values:
+        """Discrete sites at points that run through their combinations, with all units alike.
+
+        A switch that is off hides what it switches, and chance alone might leave it always off.
+        """
+        stride, points, alike = 1, {}, np.arange(POINTS - 4)
+        for name, (low, counts) in self.supports.items():
+            levels = int(min(counts.max(), len(alike) if len(self.supports) == 1 else 3))
+            share = (alike // stride % levels) / max(levels - 1, 1)
+            points[name] = self.points[name].copy()
+            values = low + np.rint(share[:, None] * (counts - 1))
+            points[name][alike] = values.reshape(-1, *self.sites[name].shape)
+            stride = stride * levels if stride * levels < len(alike) else 1
+        return points
+
+    def point(self, number: int) -> Values:
+        """One of the points."""
+        return {name: values[number % POINTS] for name, values in self.points.items()}
+
+    def terms(self, x: Dataset, points: Values) -> Annotated[np.ndarray, "points terms"]:
+        """The terms at any number of points."""
+        count, found = len(next(iter(points.values()))), []
+        for first in range(0, count, _CHUNK):
+            rows = np.minimum(np.arange(first, first + _CHUNK), count - 1)
+            chunk = {name: values[rows] for name, values in points.items()}
+            priors, likelihood = to_host(_terms(self._held, x, chunk))
+            found.append(np.concatenate([*priors, *likelihood], 1))
+        self.term_sizes = [terms.shape[1] for terms in likelihood]
+        return np.concatenate(found)[:count]
+
+    @cached_property
+    def datasets(self) -> list[Dataset]:
+        """Synthetic data. The first has the most finite terms.
+
+        The last few each hold a spread of whole numbers in one array, in case that is an index.
+        """
+        shapes, structure = jax.tree.flatten(self.x)
+        random = np.random.default_rng(0)
+        fractions = [random.uniform(0.2, 0.8, x.shape) for x in shapes]
+        choices = [fractions, [np.ones(x.shape) for x in shapes]]
+        simulated = jax.tree.leaves(self._simulated)
+        if [x.shape[1:] for x in simulated] == [x.shape for x in shapes]:
+            choices.insert(0, [np.nan_to_num(x[0]) for x in simulated])
+
+        def dataset(arrays: list[np.ndarray]) -> Dataset:
+            pairs = zip(arrays, shapes, strict=True)
+            return jax.tree.unflatten(structure, [np.asarray(a).astype(x.dtype) for a, x in pairs])
+
+        choices.sort(key=lambda x: -np.isfinite(self.terms(dataset(x), self.points)).any(0).sum())
+        longest = max(max(self.sites[name].units, default=1) for name in self.scored)
+        for i, x in enumerate(shapes):
+            spread = (np.indices(x.shape).sum(0) % longest).reshape(x.shape)
+            choices.append([*choices[0][:i], spread, *choices[0][i + 1 :]])
+        return list(map(dataset, choices))
+
+
+@kernel
+def _points(held: _Held) -> tuple[Values, dict[str, tuple[Array, Array]], Dataset]:
+    """The points, the bounds of the finite sites there, and a dataset simulated at each."""
+
+    def point(number: Array) -> tuple[Values, dict[str, tuple[Array, Array]], Dataset]:
+        key = jax.random.fold_in(jax.random.key(0), number)
+
+        def visit(at: Visit) -> tuple[Array, tuple[Array, Array] | None]:
+            site, own = at.distribution, at.key(jax.random.fold_in(key, held.names.index(at.name)))
+            if site.support.is_discrete:
+                if (bounds := _bounds(at)) is None:
+                    return placeholder(site), None
+                shares = jax.random.uniform(own, site.shape())
+                return bounds[0] + (shares * (bounds[1] - bounds[0] + 1)).astype(int), bounds
+            eps = jax.random.uniform(own, coordinate_shape(site), minval=-1.0)
+            central = biject_to(unwrapped(site).support)(eps)
+            if not is_proper(unwrapped(site)):
+                return central, None
+            return jnp.where(number % 3 == 2, standardised(site, eps)[0], central), None
+
+        values, notes, _ = held.joint.walk(visit)
+        data = held.joint.simulate(jax.random.fold_in(key, len(held.names)), values)
+        data = jax.tree.map(jnp.asarray, data, is_leaf=lambda part: isinstance(part, list))
+        return values, {name: note for name, note in notes.items() if note is not None}, data
+
+    return jax.lax.map(point, jnp.arange(POINTS))
+
+
+@kernel
+def _terms(held: _Held, x: Dataset, points: Values) -> tuple[list[Array], list[Array]]:
+    def at_point(values: Values) -> tuple[list[Array], list[Array]]:
+        def visit(at: Visit) -> tuple[Array, Array | None]:
+            value, site = at.part(values[at.name]), at.distribution
+            if at.name not in held.scored:
+                return value, None
+            term = jnp.broadcast_to(unwrapped(site).log_prob(value), unit_shape(site))
+            if not site.support.is_discrete:  # a parent may move its support, and not its density
+                middle = standardised(site, jnp.zeros(coordinate_shape(site)))[0]
+                term += middle.reshape(*term.shape, -1).sum(-1)
+            return value, term
+
+        _, notes, terms = held.joint.walk(visit, x)
+        return [notes[name].ravel() for name in held.scored], [term.ravel() for term in terms]
+
+    return jax.lax.map(at_point, points)

@@ -1,0 +1,202 @@
+"""Each block's integral by adaptive quadrature, its derivatives, and draws from its integrand.
+
+The rule is centred on the block's mode and scaled by its curvature there, afresh for each value of
+the global parameters, as in Liu and Pierce (Biometrika 81, 1994). Discrete values are enumerated.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from rocopt.compute import lanes, newton, streams
+from rocopt.compute.axes import Keys, PerLane
+from rocopt.models.latent.blocks import PerBlock
+from rocopt.models.latent.integrand import BlockVectors, Integrand, Point
+from rocopt.models.latent.rules import RULES
+
+Carry = TypeVar("Carry")
+
+#: A search ends when its next step promises a smaller rise in log density, or after so many steps.
+_TOLERANCE, _MOST_STEPS = 0.05, 60
+#: A finite stand-in for the log of 0, and how far below its peak a node has no weight.
+_NOTHING, _NEGLIGIBLE = -1e300, 200.0
+
+
+class _Peak(NamedTuple):
+    """Each block's mode, a root of the covariance there, and the log of its determinant."""
+
+    centre: BlockVectors
+    root: Annotated[Array, "dimension dimension blocks lanes"]
+    log_volume: PerBlock
+    value: PerBlock
+
+
+def log_integral(integrand: Integrand, level: int) -> PerLane:
+    """The log of the product of the blocks' integrals, by the rule of that `level`.
+
+    Derivatives are the integrals of the integrand's, by the same nodes. They are taken with care,
+    since a node of no weight, at which something overflows, would make them NaN.
+    """
+
+    @jax.custom_jvp
+    def integral(*known: Array) -> PerLane:
+        return _integrate(replace(integrand, known=known), level, careful=False)
+
+    @partial(integral.defjvp, symbolic_zeros=True)
+    def jvp_rule(known: Sequence[Array], tangents: Sequence[Array]) -> tuple[PerLane, PerLane]:
+        moved = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+
+        def of_moved(*values: Array) -> PerLane:
+            given = dict(zip(moved, values, strict=True))
+            arrays = [given.get(i, array) for i, array in enumerate(known)]
+            return _integrate(replace(integrand, known=arrays), level, careful=True)
+
+        return jax.jvp(of_moved, [known[i] for i in moved], [tangents[i] for i in moved])
+
+    return integral(*integrand.known)
+
+
+def draw_point(integrand: Integrand, level: int, keys: Keys) -> Point:
+    """A draw from each block's integrand, in each lane.
+
+    It is a node of the rule, chosen by its weight, after the lattice has been shifted at random.
+    Over the shifts, the nodes cover all of space evenly, so the draws are continuous and as exact
+    as the rule is (Ritter and Tanner, JASA 87, 1992, have the rule without the shift).
+    """
+    blocks = integrand.blocks
+    shift = streams.uniform(streams.bits(keys, 0, (blocks.dimension, blocks.count))) - 0.5
+
+    def keep(carry: tuple[Array, PerBlock, Point], point: Point, log_weight: PerBlock) -> tuple:
+        number, best, chosen = carry
+        uniform = streams.uniform(streams.bits(keys, number, (blocks.count,)))
+        score = integrand(point) + log_weight - jnp.log(-jnp.log(uniform))  # the Gumbel-max trick
+        return number + 1, jnp.maximum(score, best), blocks.choose(score > best, point, chosen)
+
+    peaks = _peaks(integrand, level)
+    start = jnp.ones((), int), jnp.full_like(peaks.value[0], -jnp.inf), _highest(integrand, peaks)
+    return _over_nodes(integrand, level, peaks, keep, start, shift.astype(float))[2]
+
+
+def _integrate(integrand: Integrand, level: int, careful: bool) -> PerLane:
+    frozen = integrand.frozen()
+    peaks = _peaks(frozen, level)
+    if not integrand.blocks.dimension and not careful:
+        return jax.nn.logsumexp(peaks.value, 0).sum(0)
+    if careful:
+        floor, anchor = peaks.value.max(0) - _NEGLIGIBLE, _highest(frozen, peaks)
+
+    def add(carry: tuple[PerBlock, PerBlock], point: Point, log_weight: PerBlock) -> tuple:
+        """A running sum, in units of its largest term so far."""
+        if careful:
+            counts = frozen(point) > floor
+            value = integrand(integrand.blocks.choose(counts, point, anchor))
+            value = jnp.where(counts, value, -jnp.inf)
+        else:
+            value = integrand(point)
+        (top, total), value = carry, jnp.maximum(value + log_weight, 2 * _NOTHING)
+        rises = value > top
+        ratio = jnp.exp(jnp.where(rises, top - value, value - top))
+        return jnp.where(rises, value, top), jnp.where(rises, total * ratio + 1, total + ratio)
+
+    start = jnp.full_like(peaks.value[0], _NOTHING), jnp.ones_like(peaks.value[0])
+    # Reverse mode would otherwise keep every term at every node.
+    step = jax.checkpoint(add, prevent_cse=False) if careful else add
+    top, total = _over_nodes(integrand, level, peaks, step, start)
+    return jnp.where(top > _NOTHING, top + jnp.log(total), -jnp.inf).sum(0)
+
+
+def _over_nodes(
+    integrand: Integrand,
+    level: int,
+    peaks: _Peak,
+    update: Callable[[Carry, Point, PerBlock], Carry],
+    start: Carry,
+    shift: BlockVectors | None = None,
+) -> Carry:
+    """`update` at every node of every combination, with that node's log weight."""
+    dimension = integrand.blocks.dimension
+    rule = RULES[dimension][level] if dimension else None
+
+    def one_combination(carry: Carry, job: tuple[Array, _Peak]) -> tuple[Carry, None]:
+        combination, peak = job
+        if rule is None:
+            return update(carry, *integrand.point(peak.centre, combination)), None
+
+        def one_node(carry: Carry, job: tuple[Array, Array]) -> tuple[Carry, None]:
+            node, log_weight = job
+            if shift is not None:
+                node, log_weight = rule.stretched(node[:, None, None] + rule.spacing * shift, jnp)
+            z = peak.centre + sum(peak.root[:, k] * node[k] for k in range(dimension))
+            point, padding = integrand.point(lanes.materialised(z), combination)
+            return update(carry, point, padding + peak.log_volume + log_weight), None
+
+        nodes, log_weights = rule.nodes()
+        jobs = nodes if shift is None else rule.lattice, log_weights
+        return jax.lax.scan(one_node, carry, jobs)
+
+    if len(peaks.value) == 1:
+        return one_combination(start, (jnp.zeros((), int), jax.tree.map(lambda x: x[0], peaks)))[0]
+    return jax.lax.scan(one_combination, start, (jnp.arange(len(peaks.value)), peaks))[0]
+
+
+def _peaks(integrand: Integrand, level: int) -> _Peak:
+    """The peaks at each combination of discrete values, on a first axis."""
+    count = int(integrand.blocks.combinations.max())
+    if count == 1:
+        return jax.tree.map(lambda x: x[None], _peak(integrand, level, jnp.zeros((), int)))
+    return jax.lax.map(partial(_peak, integrand, level), jnp.arange(count))
+
+
+def _peak(integrand: Integrand, level: int, combination: Array) -> _Peak:
+    """A climb from the prior's centre. Finer levels first look around, for a higher mode."""
+    dimension = integrand.blocks.dimension
+    start = jnp.zeros((dimension, integrand.blocks.count, integrand.width))
+    root = jnp.broadcast_to(jnp.eye(dimension)[..., None, None], (dimension, *start.shape))
+    if not dimension:
+        return _Peak(start, root, start.sum(0), integrand.at(start, combination))
+
+    def higher(best: tuple[BlockVectors, PerBlock], node: Array) -> tuple[tuple, None]:
+        z = jnp.broadcast_to(node[:, None, None], start.shape)
+        value = integrand.at(z, combination)
+        return lanes.where(value > best[1], (z, value), best), None
+
+    if level:
+        nowhere = start, jnp.full_like(start[0], -jnp.inf)
+        start = jax.lax.scan(higher, nowhere, RULES[dimension][level - 1].nodes()[0])[0][0]
+
+    def climbing(carry: tuple[Array, newton.Ascent]) -> Array:
+        return (carry[0] < _MOST_STEPS) & ~carry[1].done(_TOLERANCE).all()
+
+    def climb(carry: tuple[Array, newton.Ascent]) -> tuple[Array, newton.Ascent]:
+        steps, state = carry
+        stencil = jnp.swapaxes(newton.stencil(state, jnp), 0, 1)
+        values = jax.lax.map(lambda z: integrand.at(z, combination), stencil)
+        moved = newton.advance(state, values, jnp)
+        return steps + 1, lanes.where(state.done(_TOLERANCE), state, moved)
+
+    state = jax.lax.while_loop(climbing, climb, (0, newton.begin(start, root, jnp)))[1]
+    centre = state.centre + jnp.where(state.gain < _TOLERANCE, state.step, 0)
+    # Each step multiplies the root by a triangular matrix of one kind, so it stays triangular.
+    log_volume = sum(jnp.log(jnp.abs(state.root[k, k])) for k in range(dimension))
+    return _Peak(centre, state.root, log_volume, state.value)
+
+
+def _highest(integrand: Integrand, peaks: _Peak) -> Point:
+    """The point at each block's highest peak."""
+    first = integrand.point(peaks.centre[0], jnp.zeros((), int))[0]
+    if len(peaks.value) == 1:
+        return first
+    best = peaks.value.argmax(0)
+
+    def keep(combination: Array, chosen: Point) -> Point:
+        point = integrand.point(peaks.centre[combination], combination)[0]
+        return integrand.blocks.choose(best == combination, point, chosen)
+
+    return jax.lax.fori_loop(np.int64(1), len(peaks.value), keep, first)
