@@ -4,14 +4,19 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 
+import jax
 import numpy as np
 
+from rocopt.detection.local_draws import Draws, local_draws
+from rocopt.detection.replicates import ReplicatedDatasets
 from rocopt.detectors.lr_distribution import weighted_quantiles
 from rocopt.inference import Posterior
 from rocopt.models.axes import RowParams
 from rocopt.models.space import Space, entries
 
 _SHOWN = 12
+#: Local parameters are summarised from about so many draws, within these limits for one dataset.
+_LOCAL_DRAWS_IN_ALL, _LOCAL_DRAWS = 2**18, (512, 16_384)
 
 
 class Estimates:
@@ -74,6 +79,16 @@ class Estimates:
 
         return self._each(of)
 
+    def thinned(self, count: int) -> RowParams:
+        """At most `count` equally weighted draws, by systematic resampling if need be."""
+        length = jax.tree.leaves(self.params)[0].shape[1]
+        levels = (np.arange(min(count, length)) + 0.5) / min(count, length)
+        if self.weights is None:
+            return jax.tree.map(lambda x: x[:, (levels * length).astype(int)], self.params)
+        places = np.array([np.searchsorted(row, levels) for row in self.weights.cumsum(1)])
+        rows = np.arange(len(places))[:, None]
+        return jax.tree.map(lambda x: x[rows, places.clip(max=length - 1)], self.params)
+
     def summary(self) -> dict[str, str]:
         """The first dataset's first few parameters, as text by label."""
         parts = self.mean, self.sd, self.quantile(0.025), self.quantile(0.975)
@@ -88,3 +103,32 @@ class Estimates:
         if len(rows) > _SHOWN:
             return dict(list(rows.items())[:_SHOWN]) | {"…": f"{len(rows) - _SHOWN} more"}
         return rows
+
+
+class AllEstimates:
+    """`Estimates`, and those of the local parameters, from thinned draws made when first needed."""
+
+    def __init__(self, estimates: Estimates, lanes: ReplicatedDatasets) -> None:
+        self._global, self._lanes = estimates, lanes
+
+    @cached_property
+    def _draws(self) -> Draws:
+        count = int(np.clip(_LOCAL_DRAWS_IN_ALL // self._lanes.count, *_LOCAL_DRAWS))
+        return local_draws(self._lanes, self._global.thinned(count))
+
+    def _joined(self, found: RowParams, statistic: Callable[[np.ndarray], np.ndarray]) -> RowParams:
+        if not self._lanes.model.integrated:
+            return found
+        with np.errstate(all="ignore"):  # a dataset that failed may have no draws
+            return found | {name: statistic(draws) for name, draws in self._draws.items()}
+
+    @property
+    def mean(self) -> RowParams:
+        return self._joined(self._global.mean, lambda draws: draws.mean(1))
+
+    @property
+    def sd(self) -> RowParams:
+        return self._joined(self._global.sd, lambda draws: draws.std(1))
+
+    def quantile(self, level: float) -> RowParams:
+        return self._joined(self._global.quantile(level), lambda x: np.quantile(x, level, 1))

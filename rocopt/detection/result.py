@@ -14,8 +14,9 @@ from rocopt.base.arguments import evidence_bounds, log_of, positive, probability
 from rocopt.base.display import html_table, printable
 from rocopt.compute.axes import PerRow, PyTree, RowsFirst
 from rocopt.detection import views
-from rocopt.detection.estimates import Estimates
+from rocopt.detection.estimates import AllEstimates, Estimates
 from rocopt.detection.fractions import Fractions
+from rocopt.detection.local_draws import with_locals
 from rocopt.detection.replicates import ReplicatedDatasets
 from rocopt.detectors import Analysed, Detector
 from rocopt.detectors.bayesian import MAX_POWER
@@ -217,20 +218,28 @@ class Detection:
     def _estimates(self) -> Estimates:
         return Estimates(self._analysed.model.spaces[1], self._analysed.posterior)
 
+    @cached_property
+    def _all_estimates(self) -> AllEstimates:
+        return AllEstimates(self._estimates, self._lanes)
+
+    @cached_property
+    def _all_params(self) -> RowsFirst:
+        return with_locals(self._lanes, self._chain.params)
+
     @property
     def mean(self) -> Result:
         """The posterior mean of H1's parameters. An angle's is its circular mean."""
-        return self._out(self._estimates.mean, self._estimate_stages)
+        return self._out(self._all_estimates.mean, self._estimate_stages)
 
     @property
     def sd(self) -> Result:
         """Their posterior standard deviation."""
-        return self._out(self._estimates.sd, self._estimate_stages)
+        return self._out(self._all_estimates.sd, self._estimate_stages)
 
     def interval(self, level: float = 0.95) -> tuple[Result, Result]:
         """The two ends of their central posterior interval. An angle's may pass ±π."""
         tail = (1 - probability("level", level)) / 2
-        ends = self._estimates.quantile(tail), self._estimates.quantile(1 - tail)
+        ends = self._all_estimates.quantile(tail), self._all_estimates.quantile(1 - tail)
         return self._out(ends, self._estimate_stages)
 
     @property
@@ -241,8 +250,8 @@ class Detection:
 
     @property
     def params(self) -> Result:
-        """The draws of H1's parameters, in the same order."""
-        return self._out(self._chain.params, [CHAIN])
+        """The draws of H1's parameters, in the same order. Local ones are drawn on first use."""
+        return self._out(self._all_params, [CHAIN])
 
     @property
     def ess(self) -> Result:
@@ -284,7 +293,7 @@ class Detection:
 
         It is an `xarray.DataTree`, or with ArviZ before 1.0 installed, an `InferenceData`.
         """
-        named = self._analysed.model.spaces[1].prior.unpack(self._chain.params)
+        named = self._analysed.model.spaces[1].prior.unpack(self._all_params)
         if not self._analysed.model.tested_hyperparameters:
             named["log_lr01"] = self._chain.log_lr01
         return views.arviz_data(named, self.chains, self._single)
@@ -306,4 +315,7 @@ class Detection:
             raise ValueError(
                 "summary() is for one dataset. Read the arrays of detect_many instead."
             )
-        return views.summary_rows(self, self._estimates.summary(), self._chain.log_lr01.shape[1])
+        estimates = self._estimates.summary()
+        if integrated := self._analysed.model.integrated:
+            estimates["Integrated out"] = ", ".join(integrated)
+        return views.summary_rows(self, estimates, self._chain.log_lr01.shape[1])

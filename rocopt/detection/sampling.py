@@ -9,6 +9,7 @@ import numpy as np
 from rocopt.base.arguments import whole_number
 from rocopt.compute.axes import Mask, PerRow
 from rocopt.detection.batches import Running, pinned_for
+from rocopt.detection.local_draws import with_locals
 from rocopt.inference import Engine, Options, Stages, Status
 from rocopt.inference.options import MAX_DRAWS, MIN_DRAWS, check_kept_draws
 from rocopt.inference.status import Statuses, warn_of_failures
@@ -25,8 +26,10 @@ class Chains:
     """One chain per dataset, in chain order. A failed dataset's draws are NaN.
 
     Attributes:
-        log_lr01: log LR, as (datasets, draws). It is NaN if the null is on a hyperparameter.
-        params: H1's parameters, as (datasets, draws, ...), with the structure of the prior.
+        log_lr01: log LR, as (datasets, draws). It is NaN if the null is on a hyperparameter of a
+            site that is not integrated out.
+        params: H1's parameters, as (datasets, draws, ...), with the structure of the prior, and
+            with any local parameters.
         ess: The effective size of each chain of log LR.
         rhat: Split R-hat: the largest over log LR and the parameters.
         divergences: The number of divergent NUTS transitions.
@@ -91,11 +94,13 @@ def sample(
     stages = Stages(options, chain=True, keep_params=bool(keep_params))
     check_kept_draws(model, count, draws, stages.keep_params)
 
-    _, found = Running(batch_size, out, executor, progress).analyse(model, xs, count, stages, seed)
+    lanes, found = Running(batch_size, out, executor, progress).analyse(model, xs, count, stages, seed)
     chain, status = found.chain, found.status()
     assert chain is not None
+    chain = chain._replace(params=with_locals(lanes, chain.params))
     for values in jax.tree.leaves((chain.log_lr01, chain.params)):
-        values[status != Status.OK] = np.nan
+        if values.dtype.kind == "f":
+            values[status != Status.OK] = np.nan
     if model.tested_hyperparameters:
         chain.log_lr01[:] = np.nan
     warn_of_failures(status)

@@ -32,7 +32,7 @@ def summary_rows(found: Found, estimates: dict[str, str], draws: int) -> dict[st
         rows["PLR(1)"] = f"{found.plr():.4f} {error}"
         rows["log GLRT01"] = f"{found.log_glrt01:.4f}"
     except ValueError:
-        rows["PLR and GLRT"] = "none, as the null is on a hyperparameter"
+        rows["PLR and GLRT"] = "none, as the null is on a hyperparameter of a sampled site"
     rows |= estimates
     if found.detector is not None:
         p = "" if found.p_value is None else f", p = {found.p_value:.2g}"

@@ -81,6 +81,6 @@ def require_likelihood_ratio(model: BaseModel, what: str) -> None:
         raise ValueError(
             f"{what} is not available, because the null fixes "
             f"{', '.join(model.tested_hyperparameters)}, on which the prior of another latent site "
-            "depends. It would need the likelihood with that site integrated out. Use the Bayes "
-            "factor, or write the model with that site integrated out."
+            "depends, and that site is not integrated out. Use the Bayes factor, or name the site "
+            "in from_numpyro(..., latent=), which integrates it out or says why it cannot."
         )

@@ -138,8 +138,8 @@ def hierarchy(y=None):
     numpyro.sample("y", dist.Normal(theta, 1.0), obs=y)
 
 
-def test_a_null_on_a_hyperparameter_has_a_bf_and_no_likelihood_ratio():
-    model = rocopt.Model.from_numpyro(hierarchy, {"mu": 0.0})
+def test_a_null_on_a_hyperparameter_of_a_sampled_site_has_a_bf_and_no_likelihood_ratio():
+    model = rocopt.Model.from_numpyro(hierarchy, {"mu": 0.0}, latent=())
     found = rocopt.detect(model, 8.0)
     exact = stats.norm.logpdf(8, 0, np.sqrt(2)) - stats.norm.logpdf(8, 0, np.sqrt(27))
     assert found.log_bf01 == pytest.approx(exact, abs=0.02)

@@ -6,6 +6,8 @@ and slope do. The integral over all locals is then a product of small ones.
 
 Each module builds on those before it:
 
+    hoisting      computes once what is the same at every node
+    summands      undoes the last sums of a log likelihood
     joint         the density of all latent sites and the data, term by term
     coordinates   a continuous site as a function of coordinates that are about standard normal
     probes        the joint's terms at a few fixed points
@@ -13,7 +15,6 @@ Each module builds on those before it:
     blocks        the blocks that follow from that, and the sum of each one's terms
     owners        each dataset's check that its terms fall into those blocks
     rules         the nodes and weights of the quadrature
-    hoisting      computes once what is the same at every node
     integrand     each block's log density, as a function of its coordinates
     quadrature    the integrals, their derivatives, and draws from the integrands
     hierarchy     all of this for one model

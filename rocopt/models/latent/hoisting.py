@@ -41,11 +41,11 @@ def hoisted(
     constants = dict(zip(body.constvars, traced.consts, strict=True))
     made = {*arguments, *constants, *(result for step in inside for result in step.outvars)}
     passed = [variable for variable in needed if variable not in made]
-    known = _evaluate(before, constants | dict(zip(body.invars, leaves, strict=False)))
+    known = evaluate(before, constants | dict(zip(body.invars, leaves, strict=False)))
 
     def rest(values: Sequence[Array], varying: PyTree) -> Array:
         given = zip([*passed, *arguments], [*values, *jax.tree.leaves(varying)], strict=True)
-        return _evaluate(inside[::-1], constants | dict(given))[body.outvars[0]]  # type: ignore[index]
+        return evaluate(inside[::-1], constants | dict(given))[body.outvars[0]]  # type: ignore[index]
 
     return [known[variable] for variable in passed], rest
 
@@ -54,7 +54,8 @@ def _variables(atoms: Sequence[Var | Literal]) -> list[Var]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
 
 
-def _evaluate(equations: Sequence[JaxprEqn], known: dict[Var, Array]) -> dict[Var, Array]:
+def evaluate(equations: Sequence[JaxprEqn], known: dict[Var, Array]) -> dict[Var, Array]:
+    """Run some equations of a jaxpr, and add their results to `known`."""
     for equation in equations:
         primitive = equation.primitive
         inputs = [x.val if isinstance(x, Literal) else known[x] for x in equation.invars]

@@ -11,6 +11,7 @@ from jax import Array
 
 from rocopt.compute.axes import PyTree
 from rocopt.models.axes import Dataset, LogLikelihood, Params, Simulator
+from rocopt.models.latent.summands import summands
 from rocopt.models.priors import Visit, Visitor
 
 #: Distributions by name, or a function from the global parameters to those.
@@ -56,7 +57,8 @@ class GivenJoint(Joint):
         through(self.prior)
         through(self._local_sites(dict(walk.values)))
         if x is not None:
-            walk.terms.extend(real_terms(self.log_likelihood(x, dict(walk.values))))
+            eta = dict(walk.values)
+            walk.terms.extend(summands(lambda: real_terms(self.log_likelihood(x, eta))))
         return walk
 
     def simulate(self, key: Array, values: Mapping[str, Array]) -> Dataset | None:

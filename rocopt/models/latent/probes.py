@@ -92,11 +92,11 @@ def _bounds(at: Visit) -> tuple[Array, Array] | None:
 class _Held(Node):
     """A joint, as an argument that tells a kernel that it runs a user's code."""
 
-    static = ("joint", "names", "scored")
+    static = ("joint", "scored")
     runs_user_code = True
 
-    def __init__(self, joint: Joint, names: tuple[str, ...], scored: tuple[str, ...]) -> None:
-        self.joint, self.names, self.scored = joint, names, scored
+    def __init__(self, joint: Joint, scored: tuple[str, ...]) -> None:
+        self.joint, self.scored = joint, scored
 
 
 class Probes:
@@ -117,8 +117,10 @@ class Probes:
         ends = np.cumsum([0] + [sites[name].count for name in scored])
         #: The place of each scored site's units, among the units and among the terms.
         self.spans = {name: slice(*ends[i : i + 2]) for i, name in enumerate(scored)}
-        self._held = _Held(joint, tuple(sites), scored).at_revision(revision)
-        self.points, bounds, self._simulated = to_host(_points(self._held))
+        self._held = _Held(joint, scored).at_revision(revision)
+        random = np.random.default_rng(0)
+        uniforms = {name: random.random((POINTS, *x.coordinates)) for name, x in sites.items()}
+        self.points, bounds = to_host(_points(self._held, uniforms))
         #: Each discrete unit's least value and its number of values, where those never change.
         self.supports = {
             name: (low[0].ravel(), (high - low + 1)[0].ravel())
@@ -166,49 +168,58 @@ class Probes:
         shapes, structure = jax.tree.flatten(self.x)
         random = np.random.default_rng(0)
         fractions = [random.uniform(0.2, 0.8, x.shape) for x in shapes]
-        choices = [fractions, [np.ones(x.shape) for x in shapes]]
-        simulated = jax.tree.leaves(self._simulated)
-        if [x.shape[1:] for x in simulated] == [x.shape for x in shapes]:
-            choices.insert(0, [np.nan_to_num(x[0]) for x in simulated])
+        choices = [fractions, *([np.full(x.shape, value) for x in shapes] for value in (1, 0))]
 
         def dataset(arrays: list[np.ndarray]) -> Dataset:
             pairs = zip(arrays, shapes, strict=True)
             return jax.tree.unflatten(structure, [np.asarray(a).astype(x.dtype) for a, x in pairs])
 
-        choices.sort(key=lambda x: -np.isfinite(self.terms(dataset(x), self.points)).any(0).sum())
+        def impossible(arrays: list[np.ndarray]) -> int:
+            return int((~np.isfinite(self.terms(dataset(arrays), self.points)).any(0)).sum())
+
+        if min(map(impossible, choices)):  # only now, since a sampler is slow to compile
+            simulated = jax.tree.leaves(to_host(_simulated(self._held, self.point(0))))
+            if [x.shape for x in simulated] == [x.shape for x in shapes]:
+                choices.append(list(map(np.nan_to_num, simulated)))
+        choices.sort(key=impossible)
         longest = max(max(self.sites[name].units, default=1) for name in self.scored)
         for i, x in enumerate(shapes):
             spread = (np.indices(x.shape).sum(0) % longest).reshape(x.shape)
             choices.append([*choices[0][:i], spread, *choices[0][i + 1 :]])
-        return list(map(dataset, choices))
+        datasets = list(map(dataset, choices))
+        distinct = {b"".join(a.tobytes() for a in jax.tree.leaves(x)): x for x in datasets}
+        return list(distinct.values())
 
 
 @kernel
-def _points(held: _Held) -> tuple[Values, dict[str, tuple[Array, Array]], Dataset]:
-    """The points, the bounds of the finite sites there, and a dataset simulated at each."""
+def _points(held: _Held, uniforms: Values) -> tuple[Values, dict[str, tuple[Array, Array]]]:
+    """The points, and the bounds of the finite sites there."""
 
-    def point(number: Array) -> tuple[Values, dict[str, tuple[Array, Array]], Dataset]:
-        key = jax.random.fold_in(jax.random.key(0), number)
+    def point(job: tuple[Array, Values]) -> tuple[Values, dict[str, tuple[Array, Array]]]:
+        number, uniforms = job
 
         def visit(at: Visit) -> tuple[Array, tuple[Array, Array] | None]:
-            site, own = at.distribution, at.key(jax.random.fold_in(key, held.names.index(at.name)))
+            site, shares = at.distribution, at.part(uniforms[at.name])
             if site.support.is_discrete:
                 if (bounds := _bounds(at)) is None:
                     return placeholder(site), None
-                shares = jax.random.uniform(own, site.shape())
                 return bounds[0] + (shares * (bounds[1] - bounds[0] + 1)).astype(int), bounds
-            eps = jax.random.uniform(own, coordinate_shape(site), minval=-1.0)
+            eps = 2 * shares - 1
             central = biject_to(unwrapped(site).support)(eps)
             if not is_proper(unwrapped(site)):
                 return central, None
             return jnp.where(number % 3 == 2, standardised(site, eps)[0], central), None
 
         values, notes, _ = held.joint.walk(visit)
-        data = held.joint.simulate(jax.random.fold_in(key, len(held.names)), values)
-        data = jax.tree.map(jnp.asarray, data, is_leaf=lambda part: isinstance(part, list))
-        return values, {name: note for name, note in notes.items() if note is not None}, data
+        return values, {name: note for name, note in notes.items() if note is not None}
 
-    return jax.lax.map(point, jnp.arange(POINTS))
+    return jax.lax.map(point, (jnp.arange(POINTS), uniforms))
+
+
+@kernel
+def _simulated(held: _Held, values: Values) -> Dataset:
+    data = held.joint.simulate(jax.random.key(0), values)
+    return jax.tree.map(jnp.asarray, data, is_leaf=lambda part: isinstance(part, list))
 
 
 @kernel

@@ -71,7 +71,7 @@ def draw_point(integrand: Integrand, level: int, keys: Keys) -> Point:
     as the rule is (Ritter and Tanner, JASA 87, 1992, have the rule without the shift).
     """
     blocks = integrand.blocks
-    shift = streams.uniform(streams.bits(keys, 0, (blocks.dimension, blocks.count))) - 0.5
+    shift = streams.uniform(streams.bits(keys, 1, (blocks.dimension, blocks.count))) - 0.5
 
     def keep(carry: tuple[Array, PerBlock, Point], point: Point, log_weight: PerBlock) -> tuple:
         number, best, chosen = carry
@@ -80,7 +80,7 @@ def draw_point(integrand: Integrand, level: int, keys: Keys) -> Point:
         return number + 1, jnp.maximum(score, best), blocks.choose(score > best, point, chosen)
 
     peaks = _peaks(integrand, level)
-    start = jnp.ones((), int), jnp.full_like(peaks.value[0], -jnp.inf), _highest(integrand, peaks)
+    start = jnp.array(2), jnp.full_like(peaks.value[0], -jnp.inf), _highest(integrand, peaks)
     return _over_nodes(integrand, level, peaks, keep, start, shift.astype(float))[2]
 
 
