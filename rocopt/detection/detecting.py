@@ -184,7 +184,10 @@ def _with_more_chains(
     """One dataset's posterior with chains added to reach an ESS, and the number of chains."""
     assert each.chain is not None
     values_per_draw = lanes.model.spaces[1].size + 1
-    most = min(_MOST_VALUES // values_per_draw, MAX_DRAWS) // stages.draws
+    affordable = (lanes.options.choice or Choice()).affordable_draws
+    most = int(min(_MOST_VALUES // values_per_draw, MAX_DRAWS, affordable) // stages.draws)
+    if most <= lanes.copies:
+        return found, lanes.copies
     needed = math.ceil(wanted_ess / each.chain.ess.mean() / lanes.width) * lanes.width
     further = replace(lanes, copies=max(min(needed, most) - lanes.copies, 1))
     more = further.analyse(Stages(lanes.options, chain=True, keep_params=True), lanes.copies)

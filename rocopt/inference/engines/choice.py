@@ -1,7 +1,8 @@
 """The built-in engines by name, and which of them a job starts with."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rocopt.base.arguments import one_of
@@ -32,6 +33,7 @@ class Choice:
         breadth: Of the scanning engine's search.
         missed_mass: The audit's estimate and its 95% interval, if it could make one.
         checks: What a pilot on the user's own data compared, and what it had to skip, in words.
+        affordable_draws: The most that are worth making only to sharpen one dataset's PLR.
     """
 
     posterior: Names = (ADAPTIVE, ADAPTIVE)
@@ -39,6 +41,7 @@ class Choice:
     breadth: int = 1
     missed_mass: tuple[float, float, float] | None = None
     checks: str = ""
+    affordable_draws: float = math.inf
 
     def only(self, name: str) -> tuple[Engine, ...]:
         """The ladder of one engine alone."""
@@ -67,7 +70,7 @@ class Choice:
             costlier(self.posterior, other.posterior),
             max(self.breadth, other.breadth),
         )
-        return Choice(posterior, maximum, breadth, self.missed_mass, self.checks)
+        return replace(self, posterior=posterior, maximum=maximum, breadth=breadth)
 
     def as_settings(self) -> dict[str, Any]:
         """Plain values for a manifest. The adaptive engine goes without saying."""

@@ -19,6 +19,7 @@ from rocopt.inference.status import Status, Statuses, failing, first_failure
 
 #: The standard error of log BF to aim for, and that above which a dataset fails.
 _WANTED_ERROR, _WORST_ERROR = 0.03, 0.2
+_ROUNDS_FOR_FRACTION = 16
 
 
 class Round(NamedTuple):
@@ -69,9 +70,15 @@ def until_precise(
         chosen = evidence._replace(log_z=evidence.log_z[..., np.append(watched, True)])
         return chosen.scaled(powers[watched].tolist())[1] * (1 - powers[watched])
 
+    def too_noisy(evidence: Evidence, number: int) -> Mask:
+        """`detect`, which pools lanes, gives FBF(½) a fit of its own if need be."""
+        found = errors(evidence)
+        fraction_counts = asked.pooled == 1 and number < _ROUNDS_FOR_FRACTION
+        return (found[:, 0] > wanted) | (fraction_counts & (found.max(1) > limit))
+
     evidence, rounds = cast(to_host(first.evidence), float), np.ones(problem.width, int)
-    tail, noisy = np.full((problem.width, TAIL), -np.inf), errors(evidence).max(1) > wanted
     limit = max(wanted, _WANTED_ERROR)
+    tail, noisy = np.full((problem.width, TAIL), -np.inf), too_noisy(evidence, 1)
 
     def heavy(latest: Round, lanes: Mask) -> Mask:
         """Whether the weights are, once those of the `latest` round in these `lanes` are added."""
@@ -85,7 +92,7 @@ def until_precise(
 
     doubtful = heavy(first, problem.active)
     for number in range(1, problem.effort.evidence_rounds):
-        noisy = problem.active & (doubtful | (errors(evidence).max(1) > wanted))
+        noisy = problem.active & (doubtful | too_noisy(evidence, number))
         if not noisy.any():
             break
         more = another_round(round_keys(problem, number), noisy)

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from rocopt.compute.axes import Indices, Mask, PerRow, PyTree, Streams
+from rocopt.compute.blas import one_blas_thread
 from rocopt.compute.caches import BoundedCache
 from rocopt.compute.kernels import to_host
 from rocopt.compute.streams import Use, branch, generator
@@ -100,6 +101,7 @@ class ScanningEngine(Engine[Covered]):
             u[:, lane] = state.landscape.at(lane, state.covers[lane].peaks.loc[:1].T).u[:, 0]
         return u
 
+    @one_blas_thread()
     def evidence(self, problem: Problem, state: Covered, asked: Quadrature) -> Integrals:
         size, width, powers = problem.space.size, problem.width, [*asked.powers, problem.power]
         points, kept = max(asked.evaluations, _LEAST_SAMPLES), asked.evaluations // REPLICATES
@@ -133,6 +135,7 @@ class ScanningEngine(Engine[Covered]):
             evidence, weighted, status, lambda u: log_density(u) + np.log(rounds * points)
         )
 
+    @one_blas_thread()
     def chain(self, problem: Problem, state: Covered, draws: int) -> Chain:
         size, steps = problem.space.size, draws + _BURN_IN
         keys, offers = branch(problem.keys, Use.CHAIN), Offers.empty(steps, size, problem.width)

@@ -6,6 +6,7 @@ engines that disagree, the higher is believed.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -21,6 +22,8 @@ from rocopt.inference.search.finder import NEGLIGIBLE
 _SEARCH_BUDGET = 1e5
 #: The likelihood's cost up to which SMC gives a second opinion of the scan.
 _TEMPERING_BUDGET = 5e3
+#: The draws that the scan makes to reach a precision of the PLR, times that cost.
+_CHAIN_BUDGET = 5e9
 
 
 class _Verdict(NamedTuple):
@@ -43,7 +46,9 @@ def compared_choice(pilot: Pilot, batches: Sequence[Batch], distinct: int, whole
     )
     words = [f"H{h}: {found.words}." for h, found in enumerate((under0, under1)) if found.words]
     posterior, maximum = (under0.posterior, under1.posterior), (under0.maximum, under1.maximum)
-    return Choice(posterior, maximum, max(under0.breadth, under1.breadth), None, " ".join(words))
+    draws = 0 if SMC in posterior else _CHAIN_BUDGET / pilot.cost if SCAN in posterior else math.inf
+    breadth = max(under0.breadth, under1.breadth)
+    return Choice(posterior, maximum, breadth, None, " ".join(words), draws)
 
 
 def _compare(
@@ -52,7 +57,14 @@ def _compare(
     def trials(name: str, breadth: int = 1) -> list[Trial]:
         return [pilot.trial(Choice(breadth=breadth).only(name)[0], h, batch) for batch in batches]
 
-    scans = trials(SCAN, breadth)
+    # One dataset fills a few lanes, since the adaptive engine must do well in each of them.
+    alone = batches[0]._replace(active=np.arange(pilot.width) == 0)
+    scan = Choice(breadth=breadth).only(SCAN)[0]
+    scans = (
+        [_in_every_lane(pilot.trial(scan, h, alone), batches[0])]
+        if single
+        else trials(SCAN, breadth)
+    )
     covers = [cover for trial in scans for cover in cast(Covered, trial.state).covers.values()]
     modes = max(int(np.sum(cover.peaks.shares > NEGLIGIBLE)) for cover in covers)
     found = f"the scan found {modes} {'mode' if modes == 1 else 'modes'}"
@@ -71,9 +83,21 @@ def _compare(
     (tempering,) = Choice().only(SMC)
     if not single or pilot.cost > _TEMPERING_BUDGET or not tempering.suits(pilot.model, None, 1.0):
         return _Verdict(SCAN, SCAN, breadth, f"{found}; a second opinion from SMC was skipped")
-    second = pilot.trial(tempering, h, batches[0]._replace(active=np.arange(pilot.width) == 0))
+    second = pilot.trial(tempering, h, alone)
     name = SMC if clearly_above(second, scans[0]).any() else SCAN
     return _Verdict(name, SCAN, breadth, f"{found}, and {_agreement(scans[0], second, 'SMC')}")
+
+
+def _in_every_lane(trial: Trial, batch: Batch) -> Trial:
+    """The first lane's results, for a batch whose lanes all hold one dataset."""
+    status, log_z, error = (
+        np.full(len(x), x[0]) for x in (trial.integrals.status, trial.log_z, trial.error)
+    )
+    problem, integrals = (
+        replace(trial.problem, active=batch.active),
+        trial.integrals._replace(status=status),
+    )
+    return Trial(problem, trial.state, integrals, log_z, error)
 
 
 def _does_better(scan: Trial, other: Trial) -> bool:

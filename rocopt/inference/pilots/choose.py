@@ -91,7 +91,6 @@ def for_data(model: BaseModel, xs: Datasets, count: int, stages: Stages, width: 
         choice = for_study(model, model, truths, fresh, width).options.choice
     else:
         pilot = _pilot(model, x, stages, width)
-        # One dataset fills a few lanes, since the adaptive engine must do well in each of them.
         rows = np.linspace(0, count - 1, min(count * options.pooled, _COMPARED)).round().astype(int)
         batches = list(pilot.given(xs, rows[: pilot.width] if count == 1 else rows))
         choice = compared_choice(pilot, batches, min(count, _COMPARED), count <= _COMPARED)

@@ -11,8 +11,10 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from rocopt.compute.axes import PerRow
+from rocopt.compute.blas import one_blas_thread
 from rocopt.inference.search.bank import Bank
 from rocopt.inference.search.finder import NEGLIGIBLE, Search
 from rocopt.inference.search.landscape import AxisMask, HostPoints, Landscape
@@ -42,6 +44,7 @@ class Cover(NamedTuple):
     unsure: float
 
 
+@one_blas_thread()
 def covers(landscape: Landscape, lanes: list[int], breadth: int) -> dict[int, Cover]:
     """The cover of each of these lanes."""
     bank, found = Bank(landscape), {}
@@ -66,24 +69,30 @@ def _cover(search: Search) -> Generator[Starts, Peaks, Cover]:
     good, points = (0.1 if search.breadth == 1 else 0.3), BLOCK * math.ceil(size**2 / 16)
     mixture, floors = _first_mixture(search)
     best, waited = 0.0, 0
-    good /= 3 if search.crowded else 1  # there are too many peaks to fit them all
+    if search.crowded and search.peaks.shares[0] < 0.9:  # there are too many peaks to fit them all
+        good /= 3
     for _ in range(_ROUNDS):
         drawn = mixture.draw(rng.integers(2**32, size=(size + 4, points), dtype=np.uint32))
-        log_weights = landscape.at(search.lane, drawn.y).log_posterior(landscape.power)
-        log_weights -= drawn.log_density
-        weights = np.nan_to_num(np.exp(log_weights - log_weights.max()))
+        found = landscape.at(search.lane, drawn.y)
+        weights, halved = (
+            np.nan_to_num(softmax(found.log_posterior(b * landscape.power) - drawn.log_density))
+            for b in (1, 0.5)
+        )
         if not weights.any():
             break
-        weights /= weights.sum()
         efficiency = 1 / (weights @ weights) / points
         best, waited = max(best, efficiency), 0 if efficiency > 1.15 * best else waited + 1
         # A background takes over what the prior's component has to carry.
         mixture.backgrounds = [
-            part.refitted(drawn.y, weights * np.isin(drawn.owner, [k, len(mixture.backgrounds)]))
+            part.refitted(
+                drawn.y, (weights + halved) * np.isin(drawn.owner, [k, len(mixture.backgrounds)])
+            )
             for k, part in enumerate(mixture.backgrounds)
         ]
         if efficiency > good or (waited >= _PATIENCE and efficiency > good / 5):
-            masses = np.bincount(drawn.owner, weights, len(floors))
+            masses = np.bincount(
+                drawn.owner, 0.8 * weights + 0.2 * halved, len(floors)
+            )  # for FBF(½)
             shares = np.maximum(0.8 * masses + 0.2 * mixture.shares, floors)
             mixture = mixture.changed(mixture.loc, mixture.root, shares)
             return Cover(search.peaks, search.rough, mixture, efficiency, search.unsure)

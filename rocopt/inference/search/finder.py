@@ -16,20 +16,20 @@ from collections.abc import Generator, Iterator
 from typing import Annotated
 
 import numpy as np
+from scipy.special import expit
 
-from rocopt.compute.axes import PerRow
 from rocopt.inference.search.background import Background
 from rocopt.inference.search.bank import PIECE, Bank
-from rocopt.inference.search.landscape import AxisMask, HostPoints
-from rocopt.inference.search.peaks import Peaks, Starts
+from rocopt.inference.search.landscape import AxisMask, HostPoints, Values
+from rocopt.inference.search.peaks import Peaks, Starts, joined, offsets
 
 Climbing = Generator[Starts, Peaks, None]
 
-#: The climbs of the first look at the prior, of each later one, and after a scan of one piece.
-_FIRST_CLIMBS, _LATER_CLIMBS, _SCAN_CLIMBS = 16, 48, 22
+#: The climbs of the first look at the prior, of each kind in a later one, and after a scan of one piece.
+_FIRST_CLIMBS, _LATER_CLIMBS, _SCAN_CLIMBS = 16, 16, 22
 #: The points of a scan for each cell that can hold a peak, and its most pieces, at a breadth of 1.
 _POINTS_PER_CELL, _MOST_PIECES = 4, 64
-_LINE_POINTS = 64
+_LINE_POINTS, _EXPLAINING = 64, 12
 #: The share of the mass under which a peak is of no account.
 NEGLIGIBLE = 1e-3
 
@@ -57,20 +57,21 @@ class Search:
 
     def run(self) -> Climbing:
         draws = self.landscape.from_u(self.lane, self.landscape.prior_draws[:, :512])[0]
-        first = yield Starts(self._graded(draws, _FIRST_CLIMBS), self._narrow)
-        self.peaks = first.merged(first.take(slice(0)), self.circular)
+        starts = self._graded(draws, self.landscape.at(self.lane, draws), _FIRST_CLIMBS)
+        first = yield Starts(starts, self._narrow)
+        self.peaks = first.distinct(self.circular)
         if len(self.peaks.hits):
             self.rough = self._rough_axes()
         self.crowded = self.rough.any() and len(self.peaks.hits) > 0.6 * _FIRST_CLIMBS
         if self.rough.any():
             yield from self._scan_rough_axes()
-        if not self.crowded:
+        if not (self.crowded and self.backgrounds):
             yield from self._explore()
 
     def climb(self, y: HostPoints, root: np.ndarray) -> Generator[Starts, Peaks, Peaks]:
         """Climb from the points y, and add the ends to the peaks."""
         ends = yield Starts(y, root)
-        self.peaks = self.peaks.merged(ends, self.circular)
+        self.peaks = joined([self.peaks, ends]).distinct(self.circular)
         return ends
 
     @property
@@ -85,17 +86,33 @@ class Search:
             covered |= peaks.height - background.log_density(peaks.loc.T) < limit
         return float(peaks.shares[(peaks.hits < 2) & ~covered].sum())
 
-    def _log_posterior(self, y: HostPoints) -> PerRow:
-        return self.landscape.at(self.lane, y).log_posterior(self.landscape.power)
-
-    def _graded(self, y: HostPoints, count: int) -> HostPoints:
+    def _graded(self, y: HostPoints, found: Values, count: int) -> HostPoints:
         """Some of the points, from the best to the worst, with most of them near the best."""
-        values = self._log_posterior(y)
+        values = found.log_posterior(self.landscape.power)
         order = np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]
         if len(order) <= count:
             return y[:, order]
         ranks = np.arange(count) + np.geomspace(1, len(order) - count + 1, count).astype(int) - 1
         return y[:, order[ranks]]
+
+    def _unexplained(self, y: HostPoints, found: Values, count: int) -> HostPoints:
+        """The points that lie furthest above the normal fits to the known peaks.
+
+        A narrow peak beside a wide one holds none of the best points, but it shows in this way.
+        """
+        peaks, expected = self.peaks.take(slice(_EXPLAINING)), np.full(y.shape[1], -np.inf)
+        # A likelihood is nearer to normal in a parameter than in its logit.
+        logits = self.landscape.space.mask("enclosed") & ~self.circular
+        places = np.where(logits[:, None], expit(y), y)
+        for loc, root, top in zip(peaks.loc, peaks.root, peaks.log_likelihood, strict=True):
+            centre, slope = np.where(
+                logits, [expit(loc), expit(loc) * expit(-loc)], [loc, 0 * loc + 1]
+            )
+            z = (np.linalg.inv(root) / slope) @ offsets(centre[:, None], places, self.circular)
+            expected = np.fmax(expected, top - np.square(z).sum(0) / (2 * self.landscape.power))
+        scale = peaks.log_likelihood.max(initial=-np.inf) - expected + self.size
+        excess = np.nan_to_num((found.log_likelihood - expected) / scale, nan=-np.inf)
+        return y[:, np.argpartition(-excess, count)[:count]]
 
     def _rough_axes(self) -> AxisMask:
         """The axes along which the likelihood has several maxima, on lines through the best peak."""
@@ -116,11 +133,13 @@ class Search:
         quiet = 0
         for _ in range(12 * self.breadth):
             known = self._count_of_note()
-            points = self.bank.of_prior(self.lane, next(self._pieces))
-            yield from self.climb(self._graded(points, _LATER_CLIMBS), self._narrow)
+            y = np.hstack([self.bank.of_prior(self.lane, next(self._pieces)) for _ in range(2)])
+            found = self.landscape.at(self.lane, y)
+            starts = [pick(y, found, _LATER_CLIMBS) for pick in (self._graded, self._unexplained)]
+            yield from self.climb(np.hstack(starts), self._narrow)
             nothing_new = known and self._count_of_note() <= known and self.unsure < 0.01
             quiet = quiet + 1 if nothing_new else 0
-            if quiet >= self.breadth * (1 if known == 1 else 3):
+            if quiet >= self.breadth * (2 if known == 1 else 3):
                 return
 
     def _count_of_note(self) -> int:
@@ -146,8 +165,8 @@ class Search:
         probes = yield from self.climb(
             np.where(axes[:, None], anywhere, best.loc.T), best.root[0] / 2
         )
-        if len(probes.hits) < 2:
-            return
+        if len(probes.distinct(self.circular).hits) <= count / 2:
+            return  # the peaks are few and draw climbs from afar, so exploring will find them
         background = Background.of(probes, axes, self.landscape, self.lane)
         wanted = self.breadth * _POINTS_PER_CELL * background.cells / PIECE
         total = math.ceil(np.clip(np.nan_to_num(wanted), 1, _MOST_PIECES * self.breadth))

@@ -1,6 +1,7 @@
 """Climbing from many starts, and keeping the distinct peaks with their Laplace approximations."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -53,18 +54,24 @@ class Peaks(NamedTuple):
         masses = np.exp(self.log_mass - self.log_mass.max(initial=-np.inf))
         return masses / masses.sum()
 
-    def merged(self, other: "Peaks", circular: AxisMask) -> "Peaks":
-        """Both sets, heaviest first. Peaks within one sd of a higher one are counted as that."""
-        both = Peaks(*map(np.concatenate, zip(self, other, strict=True)))
-        both = both.take(np.argsort(-both.height, kind="stable"))
-        if not len(both.hits):
-            return both
-        gaps = offsets(both.loc[..., None], both.loc.T, circular)
-        near = np.square(np.linalg.inv(both.root) @ gaps).sum(1) < 1
+    def distinct(self, circular: AxisMask) -> "Peaks":
+        """Heaviest first, with each that lies within one sd of a higher one counted as that."""
+        peaks = self.take(np.argsort(-self.height, kind="stable"))
+        if not len(peaks.hits):
+            return peaks
+        gaps = offsets(peaks.loc[..., None], peaks.loc.T, circular)
+        inverse = np.linalg.inv(peaks.root)
+        free = circular & (np.square(inverse).sum(1) < 1)  # any two values of such an angle are one
+        near = np.square((inverse * ~free[:, None]) @ gaps).sum(1) < 1
         owners = near.argmax(0)  # the highest peak that each is near, which may be itself
-        both = both._replace(hits=np.bincount(owners, both.hits, len(owners)))
-        both = both.take(owners == np.arange(len(owners)))
-        return both.take(np.argsort(-both.log_mass, kind="stable")[:MOST_PEAKS])
+        peaks = peaks._replace(hits=np.bincount(owners, peaks.hits, len(owners)))
+        peaks = peaks.take(owners == np.arange(len(owners)))
+        return peaks.take(np.argsort(-peaks.log_mass, kind="stable")[:MOST_PEAKS])
+
+
+def joined(parts: Sequence[Peaks]) -> Peaks:
+    """Several sets as one."""
+    return Peaks(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def offsets(loc: np.ndarray, y: HostPoints, circular: AxisMask) -> np.ndarray:
@@ -88,7 +95,7 @@ def climb_all(
     together = max(_MOST_VALUES // (size * newton.stencil_size(size)), 1)
     groups = [slice(first, first + together) for first in range(0, max(len(lanes), 1), together)]
     ends = [_climb(landscape, lanes[g], y[:, g], roots[..., g], likelihood_only) for g in groups]
-    peaks = Peaks(*map(np.concatenate, zip(*ends, strict=True)))
+    peaks = joined(ends)
     sound = np.isfinite(peaks.log_mass)
     bounds = lanes[sound].searchsorted([*order, order[-1] + 1])
     peaks = peaks.take(sound)
