@@ -31,6 +31,7 @@ from .detectors import ScoreDetector as ScoreDetector
 from .detectors import Statistic as Statistic
 from .detectors import load_detector as load_detector
 from .inference.maxima.unbounded import UnboundedMaximum as UnboundedMaximum
+from .inference.pilots.by_simulation import Unsettled as Unsettled
 from .inference.status import FailedDatasets as FailedDatasets
 from .inference.status import Status as Status
 from .models import Composite as Composite

@@ -75,7 +75,7 @@ class Options:
         choice = self.choice or Choice()
         if isinstance(self.engine, str):
             return choice.only(self.engine)
-        if stage == CHAIN and self.sampler != "auto":
+        if stage == CHAIN and self.sampler != "auto" and set(choice.posterior) == {ADAPTIVE}:
             ladder = choice.only(ADAPTIVE)
         else:
             ladder = choice.ladder(choice.maximum if stage == MAXIMUM else None)

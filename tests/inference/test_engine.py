@@ -93,7 +93,7 @@ def test_ticked_slice_sampler_matches_the_textbook_loop():
     ones = np.ones((1, 1, 2))
     fit = Fit(loc * ones[0], scale * ones, ones / scale, np.zeros((1, 2), np.float32))
     arguments = MODEL, y, fit, fit.loc, keys, np.ones(2, bool), Schedule(1, 0, 1000)
-    ticked = to_host(slice_chain(*arguments, h=1, draws=draws).records)[:, 0]
+    ticked = to_host(slice_chain(*arguments, 1.0, h=1, draws=draws).records)[:, 0]
     noise = np.concatenate([streams.uniform(streams.bits(keys, i, (32, 2))) for i in range(12)])
     shape = JohnsonSU(np.zeros((1, 1), np.float32))
     pseudo = stats.johnsonsu(0, 1 / shape.c, loc, scale * float(shape.unit[0, 0]))

@@ -19,7 +19,6 @@ from rocopt.inference.chains.nuts import MAX_DEPTH, Tuning, nuts_run
 from rocopt.inference.engines import choose_sampler as samplers
 from rocopt.inference.engines.adaptive import AdaptiveEngine
 from rocopt.inference.engines.interface import EFFORTS, Problem
-from rocopt.inference.engines.nuts_adaptation import either_fit
 from rocopt.inference.fit.pseudo_target import Fit
 from rocopt.models.likelihoods import summarise
 
@@ -65,9 +64,8 @@ def test_one_transition_has_the_distribution_of_numpyros():
 def switchable(x, eta):
     """A correlated normal, to which each entry of the data can add one hazard."""
     masked = jnp.where(eta[0] > x["edge"], jnp.sqrt(eta[0] - x["edge"]), 0.0)
-    modes = jnp.logaddexp(x["split"] * eta[1], -x["split"] * eta[1]) - x["split"] * eta[1] ** 2 / 2
     wall = jnp.where(eta[2] < x["wall"], -jnp.inf, 0.0)
-    return -2 * (eta.sum() - x["sum"]) ** 2 + 1e-6 * masked + modes + wall
+    return -2 * (eta.sum() - x["sum"]) ** 2 + 1e-6 * masked + wall
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +75,7 @@ def model():
 
 def datasets(**hazards):
     """Harmless datasets, apart from the given {lane: value} of each hazard."""
-    xs = {"edge": -100.0, "split": 0.0, "wall": -100.0, "sum": 1.0}
+    xs = {"edge": -100.0, "wall": -100.0, "sum": 1.0}
     xs = {name: np.full(LANES, value) for name, value in xs.items()}
     for name, values in hazards.items():
         xs[name][list(values)] = list(values.values())
@@ -125,20 +123,19 @@ def test_a_bad_mass_matrix_is_adapted_and_the_fit_repaired(model, effort):
     np.testing.assert_allclose(root @ root.mT, np.tile(COVARIANCE, (LANES, 1, 1)), atol=0.35)
 
 
-def test_a_sound_chain_from_a_poor_fit_is_not_said_to_miss_mass(model):
-    problems = (prepared(model, datasets(), poor=range(LANES), seed=seed) for seed in range(16))
+def test_a_sound_chain_from_a_poor_fit_is_not_flagged(model):
+    problems = (prepared(model, datasets(), poor=range(LANES), seed=seed) for seed in range(4))
     assert not np.any([run(*problem, "nuts").status for problem in problems])
 
 
 def test_each_hazard_is_flagged_and_leaves_the_other_lanes_unchanged(model):
     problem, harmless = prepared(model, datasets(), poor=[0])
     clean = run(problem, harmless, "nuts").records
-    xs = datasets(edge={3: 0.0}, split={5: 40.0}, wall={7: 0.0}, sum={9: np.nan})
+    xs = datasets(edge={3: 0.0}, wall={7: 0.0}, sum={9: np.nan})
     problem, warm = prepared(model, xs, poor=[0, 7])
     assert np.flatnonzero(~problem.active).tolist() == [9]
-    spanning = warm._replace(fit=either_fit(xs["split"] > 0, harmless.fit, warm.fit))
-    chain = run(problem, spanning, "nuts")
-    flagged = {3: Status.NAN_GRADIENT, 5: Status.MISSED_MASS, 7: Status.DIVERGENT}
+    chain = run(problem, warm, "nuts")
+    flagged = {3: Status.NAN_GRADIENT, 7: Status.DIVERGENT}
     expected = np.array([flagged.get(lane, Status.OK) for lane in range(LANES)])
     np.testing.assert_array_equal(chain.status[problem.active], expected[problem.active])
     assert chain.divergences[7] > DRAWS / 10

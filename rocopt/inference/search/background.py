@@ -65,10 +65,12 @@ class Background:
         whitened = np.linalg.inv(probes.root) @ _root(between + of_prior)
         cells = np.sqrt(np.linalg.det(whitened @ whitened.mT + np.eye(space.size)))
         typical = probes.root[np.argsort(cells)[len(cells) // 2]]
-        axis = int(np.argmax(rough * prior_sd**2 / np.square(typical).sum(1)))
+        axis = int(np.argmax(rough * prior_sd**2 / np.median(np.square(probes.root).sum(2), 0)))
         roots = _root(between), _root(between + held * within + of_prior) / LOGISTIC_SD, typical
         loc = np.where(free, space.mean, centre)
-        return Background(free, circular, loc, *roots, float(np.quantile(cells, 0.7)), axis)
+        # The narrower peaks set the scan's fineness. On a staircase they come to a sharp top.
+        count = float(np.quantile(cells, 0.7)) * (1 if probes.smooth.mean() > 0.7 else 8)
+        return Background(free, circular, loc, *roots, count, axis)
 
     def with_histogram(
         self, places: PerRow, log_likelihoods: PerRow, ceiling: float

@@ -42,6 +42,14 @@ class Bank:
         _, angles, u = self._pieces(number)
         return np.where(self.landscape.turned[:, lane, None], angles, u)
 
+    def near_centre(self, y: HostPoints) -> HostPoints:
+        """The points, drawn in by up to 1e8 times. Under a vague prior, the truth is often there."""
+        space = self.landscape.space
+        # The mean of a prior's draws misses a round centre by a few hundredths of its width.
+        centre = np.where(np.abs(space.mean) < self.landscape.prior_sd / 10, 0, space.mean)[:, None]
+        drawn_in = centre + (y - centre) * np.geomspace(1, 1e-8, y.shape[1])
+        return np.where(space.mask("bounded")[:, None], y, drawn_in)
+
     def of_background(self, lane: int, number: int, background: Background) -> HostPoints:
         """One piece over the free axes, with the others spread as the peaks are."""
         spread = background.loc[:, None] + background.between @ self._pieces(number)[0]

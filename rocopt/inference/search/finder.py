@@ -28,7 +28,7 @@ Climbing = Generator[Starts, Peaks, None]
 #: The climbs of the first look at the prior, of each kind in a later one, and after a scan of one piece.
 _FIRST_CLIMBS, _LATER_CLIMBS, _SCAN_CLIMBS = 16, 16, 22
 #: The points of a scan for each cell that can hold a peak, and its most pieces, at a breadth of 1.
-_POINTS_PER_CELL, _MOST_PIECES = 4, 64
+_POINTS_PER_CELL, _MOST_PIECES = 4, 128
 _LINE_POINTS, _EXPLAINING = 64, 12
 #: The share of the mass under which a peak is of no account.
 NEGLIGIBLE = 1e-3
@@ -52,7 +52,7 @@ class Search:
         self.rough = np.zeros(self.size, bool)
         self.crowded = False
         self.backgrounds: list[Background] = []
-        self._pieces = itertools.count()
+        self._pieces, self._most_pieces = itertools.count(), _MOST_PIECES * breadth
         self._narrow = np.diag(np.minimum(self.landscape.prior_sd, 1) / 100)
 
     def run(self) -> Climbing:
@@ -84,7 +84,7 @@ class Search:
         limit = peaks.log_mass[0] - np.log(peaks.shares[0]) + math.log(2000)
         for background in self.backgrounds:
             covered |= peaks.height - background.log_density(peaks.loc.T) < limit
-        return float(peaks.shares[(peaks.hits < 2) & ~covered].sum())
+        return float(peaks.shares[(peaks.hits < 2) & peaks.smooth & ~covered].sum())
 
     def _graded(self, y: HostPoints, found: Values, count: int) -> HostPoints:
         """Some of the points, from the best to the worst, with most of them near the best."""
@@ -134,6 +134,7 @@ class Search:
         for _ in range(12 * self.breadth):
             known = self._count_of_note()
             y = np.hstack([self.bank.of_prior(self.lane, next(self._pieces)) for _ in range(2)])
+            y = np.hstack([y, self.bank.near_centre(y[:, : PIECE // 4])])
             found = self.landscape.at(self.lane, y)
             starts = [pick(y, found, _LATER_CLIMBS) for pick in (self._graded, self._unexplained)]
             yield from self.climb(np.hstack(starts), self._narrow)
@@ -150,8 +151,9 @@ class Search:
         yield from self._scan(self.rough)
         if self.rough.sum() == 1:
             return
+        resolved = self.backgrounds and self._pieces_for(self.backgrounds[0]) < self._most_pieces
         alone = np.eye(self.size, dtype=bool)[self.rough]
-        for _ in alone:
+        for _ in () if resolved else alone:
             best, self.backgrounds = self.peaks.log_mass[0], self.backgrounds[:1]
             for axes in alone:
                 yield from self._scan(axes)
@@ -168,8 +170,7 @@ class Search:
         if len(probes.distinct(self.circular).hits) <= count / 2:
             return  # the peaks are few and draw climbs from afar, so exploring will find them
         background = Background.of(probes, axes, self.landscape, self.lane)
-        wanted = self.breadth * _POINTS_PER_CELL * background.cells / PIECE
-        total = math.ceil(np.clip(np.nan_to_num(wanted), 1, _MOST_PIECES * self.breadth))
+        total = self._pieces_for(background)
         scanned, others = [], self.backgrounds
         for first, last in (0, total), (total, 2 * total):
             pieces = (self.bank.of_background(self.lane, n, background) for n in range(first, last))
@@ -180,6 +181,10 @@ class Search:
             yield from self.climb(y, background.peak_root)
             if self.unsure < 0.03:
                 return
+
+    def _pieces_for(self, background: Background) -> int:
+        wanted = self.breadth * _POINTS_PER_CELL * background.cells / PIECE
+        return math.ceil(np.clip(np.nan_to_num(wanted), 1, self._most_pieces))
 
     def _best(
         self, pieces: Iterator[HostPoints], count: int, axis: int

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from rocopt.compute import newton
-from rocopt.compute.axes import Indices, PerRow
+from rocopt.compute.axes import Indices, Mask, PerRow
 from rocopt.inference.search.landscape import AxisMask, HostPoints, Landscape
 
 Roots = Annotated[np.ndarray, "peaks size size"]
@@ -19,6 +19,8 @@ _ITERATIONS, _IDLE_ITERATIONS = 100, 8
 _MOST_VALUES = 2**19
 #: The sd at which an angle counts as free.
 _WIDEST_ANGLE = 2.0
+#: The distances at which a stalled climb looks for the sides of its peak, in the prior's sds.
+_REACHES = 2.0 ** np.arange(-22, 1)
 
 
 class Starts(NamedTuple):
@@ -35,6 +37,7 @@ class Peaks(NamedTuple):
         root: A root of each one's covariance.
         height: The log posterior there, without its constant.
         log_mass: Its integral, by Laplace's approximation.
+        smooth: Whether the climb converged. If not, it stalled at a step or a kink.
         hits: How many climbs ended there.
     """
 
@@ -43,6 +46,7 @@ class Peaks(NamedTuple):
     height: PerRow
     log_likelihood: PerRow
     log_mass: PerRow
+    smooth: Mask
     hits: PerRow
 
     def take(self, chosen: np.ndarray | slice) -> "Peaks":
@@ -133,6 +137,27 @@ def _climb(
             break
         state = newton.Ascent(*(part.take(rest, -1) for part in state))
         going, idle = going[rest], idle[rest]
-    root = np.moveaxis(ends.root, -1, 0)
+    root, smooth = np.moveaxis(ends.root, -1, 0), (ends.gain < tolerance) & (ends.change < 2)
+    if (stalled := ~smooth & (ends.value > -np.inf)).any() and not likelihood_only:
+        where = lanes[stalled], ends.centre[:, stalled], ends.value[stalled]
+        root[stalled] = _widths(landscape, *where).T[..., None] * np.eye(size)
     log_mass = ends.value + np.linalg.slogdet(root)[1] + size * math.log(2 * math.pi) / 2
-    return Peaks(ends.centre.T, root, ends.value, log_likelihood, log_mass, np.ones(len(lanes)))
+    hits = np.ones(len(lanes))
+    return Peaks(ends.centre.T, root, ends.value, log_likelihood, log_mass, smooth, hits)
+
+
+def _widths(landscape: Landscape, lanes: Indices, y: HostPoints, heights: PerRow) -> HostPoints:
+    """Along each axis, about how far from y the log posterior stays within 1 of its height there.
+
+    On a staircase, differences shrink to one step, and say nothing of the peak that it is part of.
+    """
+    size = len(y)
+    steps = np.diag(landscape.prior_sd)[..., None, None] * np.outer([1, -1], _REACHES)
+    points = y[:, :, None, None, None] + steps[:, None]
+    found = landscape.at_each(np.repeat(lanes, steps[0].size), points.reshape(size, -1))
+    drops = heights[:, None, None, None] - found.log_posterior(landscape.power).reshape(
+        points.shape[1:]
+    )
+    # One step down need not be the side, if the next points are high again.
+    within = np.logical_and.accumulate(np.minimum(drops[..., :-1], drops[..., 1:]) < 1, -1).sum(-1)
+    return _REACHES[within].mean(-1).T * landscape.prior_sd[:, None] / 2
