@@ -94,7 +94,9 @@ def sample(
     stages = Stages(options, chain=True, keep_params=bool(keep_params))
     check_kept_draws(model, count, draws, stages.keep_params)
 
-    lanes, found = Running(batch_size, out, executor, progress).analyse(model, xs, count, stages, seed)
+    lanes, found = Running(batch_size, out, executor, progress).analyse(
+        model, xs, count, stages, seed
+    )
     chain, status = found.chain, found.status()
     assert chain is not None
     chain = chain._replace(params=with_locals(lanes, chain.params))

@@ -14,7 +14,15 @@ from jax.typing import ArrayLike
 from rocopt.compute.axes import Keys, PerLane, PyTree
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.lanes import repeated
-from rocopt.models.axes import Dataset, Datasets, DatasetShapes, LaneParams, Params, ParamsLike, Summaries
+from rocopt.models.axes import (
+    Dataset,
+    Datasets,
+    DatasetShapes,
+    LaneParams,
+    Params,
+    ParamsLike,
+    Summaries,
+)
 from rocopt.models.base import BaseModel, fresh_callable, scalar
 from rocopt.models.from_numpyro.hierarchy import choose_locals
 from rocopt.models.from_numpyro.reading import NumPyroPrior, Source, read, site_names, source_of

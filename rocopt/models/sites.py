@@ -75,7 +75,7 @@ def describe(prior: Prior, fixed: Mapping[str, ArrayLike]) -> tuple[Site, ...]:
     def visit(fixed: Mapping[str, ArrayLike], at: Visit) -> tuple[Array, Array | None]:
         if at.name in fixed:
             return at.part(fixed[at.name]), None
-        transform, support = _bijection(at), base_support(at.distribution)
+        transform, support = bijection(at), base_support(at.distribution)
         circular = is_circular(at.distribution)
         has_ends = hasattr(support, "lower_bound") and hasattr(support, "upper_bound")
         event_dims[at.name] = support.event_dim
@@ -109,12 +109,14 @@ def per_event(padding: Array | np.ndarray, event_dim: int) -> ArrayLike:
     return padding.all(tuple(range(-event_dim, 0)))
 
 
-def _bijection(at: Visit) -> Transform:
+def bijection(at: Visit) -> Transform:
+    """The map onto a parameter's support, or else a refusal with the remedy."""
     support = at.distribution.support
     if support.is_discrete:
         raise ValueError(
             f"The prior of {at.name!r} is discrete, and the samplers need continuous parameters. "
-            "Sum over its values inside the likelihood."
+            "It can be summed out only if it is not tested, and is among the names in latent=, "
+            "where those are given. Or else sum over its values inside the likelihood."
         )
     try:
         return biject_to(support)

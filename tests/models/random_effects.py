@@ -9,9 +9,12 @@ from scipy import special, stats
 import rocopt
 
 SIZE = 5
-#: Each family's distribution at a linear predictor, and the log likelihood of a group of SIZE.
+#: Each family's distribution at a linear predictor, and the log likelihood of some values that share it.
 FAMILIES = {
-    "gaussian": (dist.Normal, lambda y, at: stats.norm.logpdf(y[:, None], at).sum(0)),
+    "gaussian": (
+        dist.Normal,
+        lambda y, at: stats.norm.logpdf(y).sum() + y.sum() * at - len(y) * at**2 / 2,
+    ),
     "logistic": (
         lambda at: dist.Bernoulli(logits=at),
         lambda y, at: y.sum() * at - len(y) * np.logaddexp(0, at),
@@ -40,24 +43,42 @@ def effects_model(family, groups, centred):
     return rocopt.Model.from_numpyro(function, {"tau": 0.0})
 
 
+def draw(family, groups, seed):
+    """A dataset from that model's H1, by NumPy."""
+    random = np.random.default_rng(seed)
+    at = random.normal(random.normal(), abs(random.normal()), (groups, 1)) + np.zeros(SIZE)
+    if family == "gaussian":
+        return random.normal(at)
+    return (
+        random.binomial(1, special.expit(at))
+        if family == "logistic"
+        else random.poisson(np.exp(at))
+    )
+
+
 def exact_log_likelihood(family, y, mu, tau):
     """At each μ, for one τ > 0, by the trapezoidal rule on a dense and fixed grid of effects."""
     mu = np.atleast_1d(mu)
-    step = min(tau, 0.2 / np.sqrt(max(y.max(), 1))) / 1.5
-    grid = np.arange(mu.min() - 9 * tau - 3, mu.max() + 9 * tau + 3, step)
-    with np.errstate(over="ignore", divide="ignore"):
-        each = np.array([FAMILIES[family][1](group, grid) for group in y])
-        top = each.max(1, keepdims=True)
-        weights = stats.norm.pdf(grid[:, None], mu, tau) * step
-        return (np.log(np.exp(each - top) @ weights) + top).sum(0)
+    step = min(tau, 1 / np.sqrt(SIZE * max(y.max(), 4))) / 1.2
+    grid = np.arange(mu.min() - 7 * tau - 3, min(mu.max() + 7 * tau + 3, 20), step)
+    groups, counts = np.unique(np.sort(y), axis=0, return_counts=True)
+    each = np.array([FAMILIES[family][1](group, grid) for group in groups])
+    top = each.max(1, keepdims=True)
+    weights = np.exp(-(((grid[:, None] - mu) / tau) ** 2) / 2) * step / (tau * np.sqrt(2 * np.pi))
+    return counts @ (np.log(np.exp(each - top) @ weights + 1e-300) + top)
 
 
 def exact_log_bf01(family, y):
-    """By the midpoint rule in τ, whose integrand is even, and the trapezoidal rule in μ."""
-    step = 0.25 / np.sqrt(len(y))
-    mu, taus = np.arange(-5, 5, step), np.arange(step / 2, 4.5, step)
-    table = np.array([exact_log_likelihood(family, y, mu, tau) for tau in taus])
-    table += stats.norm.logpdf(mu) + stats.halfnorm.logpdf(taus)[:, None]
-    fine = np.linspace(-5, 5, 10_001)
+    """By the midpoint rule on a grid of μ and τ, which is narrowed twice to where the mass is."""
+    box = np.array([[-6.0, 6.0], [0.0, 6.0]])
+    for cells in 24, 24, 48:
+        steps = np.ptp(box, axis=1) / cells
+        mu, taus = box[:, :1] + steps[:, None] * (np.arange(cells) + 0.5)
+        table = np.array([exact_log_likelihood(family, y, mu, tau) for tau in taus])
+        table += stats.norm.logpdf(mu) + stats.halfnorm.logpdf(taus)[:, None]
+        held = table > table.max() - 14
+        ends = np.array([mu[held.any(0)][[0, -1]], taus[held.any(1)][[0, -1]]])
+        box = np.maximum(ends + 1.5 * steps[:, None] * [-1, 1], [[-np.inf], [0]])
+    fine = np.linspace(-6, 6, 12_001)
     pooled = FAMILIES[family][1](y.ravel(), fine) + stats.norm.logpdf(fine)
-    return special.logsumexp(pooled) + np.log(1e-3) - special.logsumexp(table) - 2 * np.log(step)
+    return special.logsumexp(pooled, b=1e-3) - special.logsumexp(table, b=steps.prod())

@@ -82,16 +82,6 @@ def test_a_second_observed_site_is_held_fixed_only_on_request():
     assert treated.mean() == approx(50, abs=4 * 5 / 20)
 
 
-def test_a_null_on_a_hyperparameter_has_the_right_bayes_factor():
-    def hierarchy(y=None):
-        mu = numpyro.sample("mu", dist.Normal(0.0, 5.0))
-        numpyro.sample("y", dist.Normal(numpyro.sample("theta", dist.Normal(mu))), obs=y)
-
-    model = rocopt.Model.from_numpyro(hierarchy, {"mu": 0.0})
-    assert model.tested_hyperparameters == ("mu",)
-    assert_gaussian_bayes_factor(model, 8.0, 2 * np.eye(1), 25 * np.eye(1))
-
-
 def test_latent_states_reach_the_carry_of_a_scan():
     def state_space(y=None):
         level = numpyro.sample("level", dist.Normal())

@@ -174,7 +174,7 @@ def test_the_joint_density_is_numpyros(seed):
     rng = np.random.default_rng(seed)
     function = RandomModel.draw(rng)
     x = {name: rng.integers(1, 4, SIZE).astype(float) for name in function.observed}
-    model = rocopt.Model.from_numpyro(function, {"mu": 0.0}, tuple(x), data=x)
+    model = rocopt.Model.from_numpyro(function, {"mu": 0.0}, tuple(x), data=x, latent=())
     assert set(model.spaces[1].improper) == function.improper()
 
     traced = partial(function)

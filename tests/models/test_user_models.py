@@ -53,13 +53,14 @@ def no_plate(y=None):
 
 
 def discrete(y=None):
-    on = numpyro.sample("on", dist.Bernoulli(0.5))
+    on = numpyro.sample("on", dist.Poisson(0.5))
     numpyro.sample("y", dist.Normal(on * numpyro.sample("mu", dist.Normal()), 1.0), obs=y)
 
 
 def centred(y=None):
-    effect = numpyro.sample("effect", dist.Normal(0.0, numpyro.sample("mu", dist.HalfNormal())))
-    numpyro.sample("y", dist.Normal(effect, 1.0), obs=y)
+    scale = numpyro.sample("mu", dist.HalfNormal())
+    effects = numpyro.sample("effects", dist.Normal(0.0, scale).expand([4]))
+    numpyro.sample("y", dist.Normal(effects.sum(), 1.0), obs=y)
 
 
 def zero_scale(y=None):

@@ -167,4 +167,6 @@ def _in_order_of_need(family: _Family, dependence: Dependence, names: list[str])
     if dependence.blind:
         return []
     sites = dependence.probes.sites
-    return sorted(names, key=lambda x: (family.tested.isdisjoint(family.parents(x)), -sites[x].count))
+    return sorted(
+        names, key=lambda x: (family.tested.isdisjoint(family.parents(x)), -sites[x].count)
+    )

@@ -6,6 +6,7 @@ and slope do. The integral over all locals is then a product of small ones.
 
 Each module builds on those before it:
 
+    rules         the nodes and weights of the quadrature
     hoisting      computes once what is the same at every node
     summands      undoes the last sums of a log likelihood
     joint         the density of all latent sites and the data, term by term
@@ -14,8 +15,8 @@ Each module builds on those before it:
     dependence    which terms change with which units
     blocks        the blocks that follow from that, and the sum of each one's terms
     owners        each dataset's check that its terms fall into those blocks
-    rules         the nodes and weights of the quadrature
     integrand     each block's log density, as a function of its coordinates
+    peaks         each block's mode and curvature
     quadrature    the integrals, their derivatives, and draws from the integrands
     hierarchy     all of this for one model
     given         the locals that the arguments of `Model` name

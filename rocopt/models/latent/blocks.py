@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from rocopt.compute.lanes import unrolled_sum
 from rocopt.models.latent.dependence import Dependence, points_used
 from rocopt.models.latent.probes import LatentSite, Values
+from rocopt.models.latent.rules import RULES, Rule
 
 #: The most continuous coordinates in a block.
 MAX_DIMENSION = 3
@@ -74,6 +75,19 @@ class Blocks:
     def dimension(self) -> int:
         """That of the largest block. The others are padded to it."""
         return int(self.dimensions.max())
+
+    @property
+    def rules(self) -> Sequence[Rule]:
+        """From the default to the finest. Where every site is discrete, there are none.
+
+        A heavy-tailed effect has two modes when its group is an outlier, so it skips the coarsest.
+        """
+        heavy = self.dimension == 1 and any(x.site.heavy_tailed for x in self.locals.values())
+        return RULES.get(self.dimension, ())[heavy:]
+
+    def rule(self, level: int) -> Rule:
+        """That of one level, or else the finest."""
+        return self.rules[min(level, len(self.rules) - 1)]
 
     def choose(
         self, mask: Array, first: Mapping[str, Array], second: Mapping[str, Array]
@@ -160,7 +174,9 @@ def block_sums(
     sizes, order = np.bincount(owners, minlength=count), np.argsort(owners, kind="stable")
     rank = np.empty(len(owners), int)
     rank[order] = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    if sizes.max() > 2 * each + 2:  # the table below would be mostly padding, so sum short runs first
+    if (
+        sizes.max() > 2 * each + 2
+    ):  # the table below would be mostly padding, so sum short runs first
         runs = -(-sizes // (each + 2))
         run = (np.cumsum(runs) - runs)[owners] + rank // (each + 2)
         return block_sums(_gathered(terms, run, rank % (each + 2)), np.repeat(blocks, runs), count)

@@ -107,7 +107,7 @@ def _through_bijection(site: dist.Distribution, eps: Array) -> tuple[Array, Arra
     transform = biject_to(site.support)
     centre, log_width = jnp.zeros(()), jnp.zeros(())
     if not site.event_dim:
-        with suppress(NotImplementedError):  # it has no formula for its moments
+        with suppress(Exception):  # it may have no formula for its moments, or none that traces
             mean = jnp.asarray(site.mean, float)
             at = transform.inv(mean)
             log_sd = jnp.log(site.variance) / 2 - transform.log_abs_det_jacobian(at, mean)

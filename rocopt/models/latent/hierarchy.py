@@ -65,7 +65,9 @@ class Locals:
     def terms(self, x: Dataset, params: Params) -> PyTree:
         """The joint's terms, at a point that a trace cannot tell from any other."""
         sites = {name: self.sites[name] for name in self.names}
-        point = {k: jnp.zeros(s.coordinates, int if s.discrete else float) for k, s in sites.items()}
+        point = {
+            k: jnp.zeros(s.coordinates, int if s.discrete else float) for k, s in sites.items()
+        }
         return self.joint.walk(at_point(params, point), x)[1:]
 
     def completed(self, key: Array, params: Params, point: Point | None = None) -> Params:
@@ -114,17 +116,15 @@ class Hierarchy:
     def finer(self) -> "Hierarchy | None":
         """The same with the next rule, if there is one. A sum is exact, and has none."""
         sites = [self.locals.sites[name] for name in self.locals.names]
-        dimension = self.pinned.dimension if self.pinned else max(s.dimension for s in sites)
-        if self.level + 1 >= len(RULES.get(dimension, ())):
-            return None
-        return replace(self, level=self.level + 1)
+        rules = self.pinned.rules if self.pinned else RULES.get(max(s.dimension for s in sites), ())
+        return replace(self, level=self.level + 1) if self.level + 1 < len(rules) else None
 
     @property
     def workspace(self) -> int:
         """The bytes that one lane takes, mostly for a derivative by reverse mode."""
         if (blocks := self.pinned) is None:
             return 0
-        nodes = len(RULES[blocks.dimension][self.level].lattice) if blocks.dimension else 1
+        nodes = len(blocks.rule(self.level).lattice) if blocks.dimension else 1
         per_block = blocks.combinations.max() * nodes * (blocks.dimension + 4)
         return int(8 * (32 * blocks.term_count + per_block * blocks.count))
 
@@ -135,7 +135,9 @@ class Hierarchy:
 
     def log_densities(self, data: Grouped, params: LaneParams) -> PerLane:
         """The marginal log likelihood. It is NaN for data that tie the blocks together."""
-        return jnp.where(data.separable, log_integral(self._integrand(data, params), self.level), jnp.nan)
+        return jnp.where(
+            data.separable, log_integral(self._integrand(data, params), self.level), jnp.nan
+        )
 
     def draw(self, data: Grouped, params: LaneParams, keys: Keys) -> LaneParams:
         """The locals, from their posterior given each lane's dataset and global parameters."""

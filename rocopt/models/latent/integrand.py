@@ -60,7 +60,9 @@ class Integrand:
 
         def terms(x: Dataset, params: Params, point: Point) -> list[Array]:
             _, notes, likelihood = joint.walk(at_point(params, point), x)
-            return [term.ravel() for term in (*(notes[name] for name in blocks.locals), *likelihood)]
+            return [
+                term.ravel() for term in (*(notes[name] for name in blocks.locals), *likelihood)
+            ]
 
         def sums(fixed: tuple[Grouped, LaneParams], point: Point) -> PerBlock:
             data, params = fixed

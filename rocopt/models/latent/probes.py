@@ -9,6 +9,7 @@ from typing import Annotated
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
@@ -19,6 +20,7 @@ from rocopt.models.axes import Dataset, DatasetShapes
 from rocopt.models.latent.coordinates import coordinate_shape, placeholder, standardised, unit_shape
 from rocopt.models.latent.joint import Joint
 from rocopt.models.priors import Visit, base_support, is_circular, is_proper, unwrapped
+from rocopt.models.sites import bijection
 
 #: Every latent site's value by name, with any points on a first axis.
 Values = Mapping[str, np.ndarray]
@@ -26,6 +28,7 @@ Values = Mapping[str, np.ndarray]
 #: middle of each support, where a vague prior cannot make the terms overflow or saturate.
 POINTS = 16
 _CHUNK = 32
+_HEAVY_TAILED = dist.StudentT, dist.Cauchy
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class LatentSite:
     proper: bool
     circular: bool
     real: bool
+    heavy_tailed: bool
 
     @property
     def count(self) -> int:
@@ -66,8 +70,9 @@ def latent_sites(joint: Joint) -> dict[str, LatentSite]:
         site, support = at.distribution, base_support(at.distribution)
         discrete, real = support.is_discrete, support is constraints.real
         finite = discrete and _bounds(at) is not None
-        traits[at.name] = discrete, finite, is_proper(unwrapped(site)), is_circular(site), real
-        coordinates = site.shape() if discrete else coordinate_shape(site)
+        proper, heavy = is_proper(unwrapped(site)), isinstance(unwrapped(site), _HEAVY_TAILED)
+        traits[at.name] = discrete, finite, proper, is_circular(site), real, heavy
+        coordinates = site.shape() if discrete else bijection(at).inverse_shape(site.shape())
         return placeholder(site), (jnp.zeros(unit_shape(site)), jnp.zeros(coordinates))
 
     with tracing():

@@ -7,35 +7,23 @@ the global parameters, as in Liu and Pierce (Biometrika 81, 1994). Discrete valu
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, NamedTuple, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from rocopt.compute import lanes, newton, streams
+from rocopt.compute import lanes, streams
 from rocopt.compute.axes import Keys, PerLane
 from rocopt.models.latent.blocks import PerBlock
 from rocopt.models.latent.integrand import BlockVectors, Integrand, Point
-from rocopt.models.latent.rules import RULES
+from rocopt.models.latent.peaks import Peaks, find_peaks, highest
 
 Carry = TypeVar("Carry")
 
-#: A search ends when its next step promises a smaller rise in log density, or after so many steps.
-_TOLERANCE, _MOST_STEPS = 0.05, 60
 #: A finite stand-in for the log of 0, and how far below its peak a node has no weight.
 _NOTHING, _NEGLIGIBLE = -1e300, 200.0
-
-
-class _Peak(NamedTuple):
-    """Each block's mode, a root of the covariance there, and the log of its determinant."""
-
-    centre: BlockVectors
-    root: Annotated[Array, "dimension dimension blocks lanes"]
-    log_volume: PerBlock
-    value: PerBlock
 
 
 def log_integral(integrand: Integrand, level: int) -> PerLane:
@@ -79,18 +67,18 @@ def draw_point(integrand: Integrand, level: int, keys: Keys) -> Point:
         score = integrand(point) + log_weight - jnp.log(-jnp.log(uniform))  # the Gumbel-max trick
         return number + 1, jnp.maximum(score, best), blocks.choose(score > best, point, chosen)
 
-    peaks = _peaks(integrand, level)
-    start = jnp.array(2), jnp.full_like(peaks.value[0], -jnp.inf), _highest(integrand, peaks)
+    peaks = find_peaks(integrand, level)
+    start = jnp.array(2), jnp.full_like(peaks.value[0], -jnp.inf), highest(integrand, peaks)
     return _over_nodes(integrand, level, peaks, keep, start, shift.astype(float))[2]
 
 
 def _integrate(integrand: Integrand, level: int, careful: bool) -> PerLane:
     frozen = integrand.frozen()
-    peaks = _peaks(frozen, level)
+    peaks = find_peaks(frozen, level)
     if not integrand.blocks.dimension and not careful:
         return jax.nn.logsumexp(peaks.value, 0).sum(0)
     if careful:
-        floor, anchor = peaks.value.max(0) - _NEGLIGIBLE, _highest(frozen, peaks)
+        floor, anchor = peaks.value.max(0) - _NEGLIGIBLE, highest(frozen, peaks)
 
     def add(carry: tuple[PerBlock, PerBlock], point: Point, log_weight: PerBlock) -> tuple:
         """A running sum, in units of its largest term so far."""
@@ -115,16 +103,16 @@ def _integrate(integrand: Integrand, level: int, careful: bool) -> PerLane:
 def _over_nodes(
     integrand: Integrand,
     level: int,
-    peaks: _Peak,
+    peaks: Peaks,
     update: Callable[[Carry, Point, PerBlock], Carry],
     start: Carry,
     shift: BlockVectors | None = None,
 ) -> Carry:
     """`update` at every node of every combination, with that node's log weight."""
     dimension = integrand.blocks.dimension
-    rule = RULES[dimension][level] if dimension else None
+    rule = integrand.blocks.rule(level) if dimension else None
 
-    def one_combination(carry: Carry, job: tuple[Array, _Peak]) -> tuple[Carry, None]:
+    def one_combination(carry: Carry, job: tuple[Array, Peaks]) -> tuple[Carry, None]:
         combination, peak = job
         if rule is None:
             return update(carry, *integrand.point(peak.centre, combination)), None
@@ -144,59 +132,3 @@ def _over_nodes(
     if len(peaks.value) == 1:
         return one_combination(start, (jnp.zeros((), int), jax.tree.map(lambda x: x[0], peaks)))[0]
     return jax.lax.scan(one_combination, start, (jnp.arange(len(peaks.value)), peaks))[0]
-
-
-def _peaks(integrand: Integrand, level: int) -> _Peak:
-    """The peaks at each combination of discrete values, on a first axis."""
-    count = int(integrand.blocks.combinations.max())
-    if count == 1:
-        return jax.tree.map(lambda x: x[None], _peak(integrand, level, jnp.zeros((), int)))
-    return jax.lax.map(partial(_peak, integrand, level), jnp.arange(count))
-
-
-def _peak(integrand: Integrand, level: int, combination: Array) -> _Peak:
-    """A climb from the prior's centre. Finer levels first look around, for a higher mode."""
-    dimension = integrand.blocks.dimension
-    start = jnp.zeros((dimension, integrand.blocks.count, integrand.width))
-    root = jnp.broadcast_to(jnp.eye(dimension)[..., None, None], (dimension, *start.shape))
-    if not dimension:
-        return _Peak(start, root, start.sum(0), integrand.at(start, combination))
-
-    def higher(best: tuple[BlockVectors, PerBlock], node: Array) -> tuple[tuple, None]:
-        z = jnp.broadcast_to(node[:, None, None], start.shape)
-        value = integrand.at(z, combination)
-        return lanes.where(value > best[1], (z, value), best), None
-
-    if level:
-        nowhere = start, jnp.full_like(start[0], -jnp.inf)
-        start = jax.lax.scan(higher, nowhere, RULES[dimension][level - 1].nodes()[0])[0][0]
-
-    def climbing(carry: tuple[Array, newton.Ascent]) -> Array:
-        return (carry[0] < _MOST_STEPS) & ~carry[1].done(_TOLERANCE).all()
-
-    def climb(carry: tuple[Array, newton.Ascent]) -> tuple[Array, newton.Ascent]:
-        steps, state = carry
-        stencil = jnp.swapaxes(newton.stencil(state, jnp), 0, 1)
-        values = jax.lax.map(lambda z: integrand.at(z, combination), stencil)
-        moved = newton.advance(state, values, jnp)
-        return steps + 1, lanes.where(state.done(_TOLERANCE), state, moved)
-
-    state = jax.lax.while_loop(climbing, climb, (0, newton.begin(start, root, jnp)))[1]
-    centre = state.centre + jnp.where(state.gain < _TOLERANCE, state.step, 0)
-    # Each step multiplies the root by a triangular matrix of one kind, so it stays triangular.
-    log_volume = sum(jnp.log(jnp.abs(state.root[k, k])) for k in range(dimension))
-    return _Peak(centre, state.root, log_volume, state.value)
-
-
-def _highest(integrand: Integrand, peaks: _Peak) -> Point:
-    """The point at each block's highest peak."""
-    first = integrand.point(peaks.centre[0], jnp.zeros((), int))[0]
-    if len(peaks.value) == 1:
-        return first
-    best = peaks.value.argmax(0)
-
-    def keep(combination: Array, chosen: Point) -> Point:
-        point = integrand.point(peaks.centre[combination], combination)[0]
-        return integrand.blocks.choose(best == combination, point, chosen)
-
-    return jax.lax.fori_loop(np.int64(1), len(peaks.value), keep, first)
