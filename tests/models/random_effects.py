@@ -9,7 +9,7 @@ from scipy import special, stats
 import rocopt
 
 SIZE = 5
-#: Each family's distribution at a linear predictor, and the log likelihood of some values that share it.
+#: Each family's distribution at a linear predictor, and the log likelihood of values that share it.
 FAMILIES = {
     "gaussian": (
         dist.Normal,

@@ -44,7 +44,7 @@ def test_a_null_on_a_hyperparameter_has_every_statistic():
     assert found.sd["theta"] == approx((26 / 27) ** 0.5, abs=4 / 8000**0.5)
     assert found.to_arviz().posterior["theta"].shape == (4, 1000)
 
-    with pytest.raises(ValueError, match="'theta', which is integrated out.*truth="):
+    with pytest.raises(ValueError, match=r"'theta', which is integrated out.*truth="):
         rocopt.simulate(model, {"theta": 1.0})
     data = rocopt.simulate(pickle.loads(cloudpickle.dumps(model)), {"mu": 3.0}, 2000)
     assert stats.kstest(data, stats.norm(3, 2**0.5).cdf).pvalue > 1e-4

@@ -50,7 +50,7 @@ def nested(y=None):
     tau, sd = scale("tau"), scale("sd")
     with plate("schools", 3, dim=-2):
         school = sample("u", dist.Normal(0.0, tau))
-        with plate("classes", 2):
+        with plate("classes", 5):
             sample("y", dist.Normal(sample("v", dist.Normal(school, sd))), obs=y)
 
 

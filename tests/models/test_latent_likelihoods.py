@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import rocopt
 from rocopt.compute.kernels import kernel, to_host
-from rocopt.compute.lanes import lanes_last, repeated
+from rocopt.compute.lanes import repeated
 from rocopt.models.latent.blocks import block_sums
 from rocopt.models.latent.coordinates import standardised
 from rocopt.models.pinning import pinned
@@ -19,6 +19,7 @@ RANDOM = np.random.default_rng(0)
 #: Twelve groups of very unequal sizes, one of them empty, in no order.
 GROUP = RANDOM.permutation(np.repeat(np.arange(12), [1, 1, 2, 2, 3, 3, 4, 5, 0, 6, 7, 40]))
 T, Y = RANDOM.normal(size=(2, len(GROUP)))
+KEYS = RANDOM.integers(2**32, size=(2, 2000), dtype=np.uint32)
 TAU = {"tau": dist.HalfNormal()}, {"tau": 0.0}
 
 
@@ -46,6 +47,31 @@ def test_correlated_slopes_with_the_group_index_among_the_data():
     for tau in 0.0, 1.5, 300.0:
         found = model.log_likelihood({"y": Y, "group": GROUP}, {"tau": tau})
         assert found == approx(grouped_normal(tau * design @ root), abs=1e-6)
+
+
+@kernel
+def draws(model, y, params, keys):
+    summaries = jax.tree.map(lambda x: x[..., 0], model.summarise(y[None]))
+    return model.draw_locals(*repeated((summaries, params), keys.shape[1]), keys)
+
+
+def test_classes_within_schools_are_integrated_in_turn():
+    school = np.array([0, 0, 0, 0, 0, 1, 1, 1, 1, 3, 3, 3])  # the third has no classes
+    model = rocopt.Model(
+        lambda y, eta: dist.Normal((eta["u"][school] + eta["v"])[GROUP]).log_prob(y),
+        *TAU,
+        latent=lambda eta: effects(4)(eta) | {"v": dist.Normal().expand([12])},
+    )
+    members = school[GROUP] == np.arange(4)[:, None]
+    covariance = 4 * members.T @ members + (GROUP[:, None] == GROUP) + np.eye(len(Y))
+    exact = stats.multivariate_normal.logpdf(Y, cov=covariance)
+    assert model.log_likelihood(Y, {"tau": 2.0}) == approx(exact, abs=1e-6)
+
+    found = to_host(draws(pinned(model, Y), Y, {"tau": 2.0}, KEYS))
+    link = 4 * members[0] + (GROUP == 0)  # the covariance of the data with the first class's mean
+    gain = np.linalg.solve(covariance, link)
+    first = stats.norm(gain @ Y, np.sqrt(5 - gain @ link))
+    assert stats.kstest(found["u"][0] + found["v"][0], first.cdf).pvalue > 1e-4
 
 
 def test_data_that_tie_two_groups_together_have_no_answer():
@@ -123,15 +149,8 @@ def test_a_change_point_is_summed_out():
     assert model.log_likelihood(Y, {"jump": 0.7, "at": 5}) == approx(each[4], rel=1e-5)
 
 
-@kernel
-def draws(model, y, params, keys):
-    width = keys.shape[1]
-    summaries = repeated(jax.tree.map(lambda x: x[..., 0], model.summarise(y[None])), width)
-    return model.draw_locals(summaries, repeated(params, width), keys)
-
-
 def test_a_spike_and_slab_has_its_mixture_likelihood_and_its_conditional_posterior():
-    y, count = np.array([0.3, -1.5, 2.5]), 4000
+    y = np.array([0.3, -1.5, 2.5])
     model = rocopt.Model(
         lambda y, eta: dist.Normal(eta["on"] * eta["u"]).log_prob(y).sum(),
         *TAU,
@@ -144,10 +163,9 @@ def test_a_spike_and_slab_has_its_mixture_likelihood_and_its_conditional_posteri
     )
     assert model.log_likelihood(y, {"tau": 2.0}) == approx(np.log(slab + spike).sum())
 
-    keys = lanes_last(np.random.default_rng(0).integers(2**32, size=(count, 2), dtype=np.uint32))
-    found = to_host(draws(model, y, {"tau": 2.0}, keys))
+    found = to_host(draws(model, y, {"tau": 2.0}, KEYS))
     for value, share, on, u in zip(y, slab / (slab + spike), found["on"], found["u"], strict=True):
-        assert stats.binomtest(on.sum(), count, share).pvalue > 1e-4
+        assert stats.binomtest(on.sum(), len(on), share).pvalue > 1e-4
         assert stats.kstest(u[on == 1], stats.norm(0.8 * value, 0.8**0.5).cdf).pvalue > 1e-4
         assert stats.kstest(u[on == 0], stats.norm(0, 2).cdf).pvalue > 1e-4
 

@@ -18,13 +18,15 @@ from rocopt.models.from_numpyro.function import Message, Run
 from rocopt.models.from_numpyro.outline import stand_in
 from rocopt.models.from_numpyro.reading import Reading
 from rocopt.models.from_numpyro.simulator import synthetic_dataset
-from rocopt.models.latent.blocks import TooLarge, find_blocks
+from rocopt.models.latent.blocks import Blocks
 from rocopt.models.latent.dependence import Dependence, find_dependence, is_non_centred
 from rocopt.models.latent.hierarchy import Locals, required_blocks
 from rocopt.models.latent.joint import Joint, Walk
+from rocopt.models.latent.partition import TooLarge, find_blocks
 from rocopt.models.latent.probes import Probes, latent_sites
 from rocopt.models.priors import Visitor
 
+_MANY_BLOCKS = 4
 _REMEDY = (
     "Name fewer sites in latent=, or none, with latent=(), to keep them as parameters. A discrete "
     "site must then be summed over inside the likelihood."
@@ -118,7 +120,8 @@ def choose_locals(
     for name in _in_order_of_need(family, dependence, optional):
         with suppress(TooLarge):
             more = family.with_descendants([*names, name])
-            blocks, names = find_blocks(dependence, more), more
+            if _is_worthwhile(family, found := find_blocks(dependence, more)):
+                blocks, names = found, more
     if not names:
         return None
     idle = [name for name in family.latents if name not in (*family.influential, *tested)]
@@ -160,6 +163,19 @@ def _is_local(family: _Family, probes: Probes, name: str) -> bool:
         return site.count > 1 or not family.tested.isdisjoint(parents)
     others = [x for x in family.influential if x not in own]
     return site.real and site.count > 1 and is_non_centred(probes, name, others)
+
+
+def _is_worthwhile(family: _Family, blocks: Blocks) -> bool:
+    """Nested integrals are slow, so a few outer effects stay parameters unless the null needs them.
+
+    So do any above discrete labels, whose integrand has a mode for each way to swap the labels.
+    """
+    if blocks.inner is None or not blocks.dimension:
+        return True
+    if blocks.inner.combinations.max() > 1:
+        return False
+    needed = any(family.tested & family.parents(name) for name in blocks.locals)
+    return needed or blocks.count >= _MANY_BLOCKS
 
 
 def _in_order_of_need(family: _Family, dependence: Dependence, names: list[str]) -> list[str]:

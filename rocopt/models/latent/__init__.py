@@ -13,11 +13,13 @@ Each module builds on those before it:
     coordinates   a continuous site as a function of coordinates that are about standard normal
     probes        the joint's terms at a few fixed points
     dependence    which terms change with which units
-    blocks        the blocks that follow from that, and the sum of each one's terms
+    blocks        the units' places in their blocks, and the sum of each block's terms
+    partition     the blocks that follow from that dependence
     owners        each dataset's check that its terms fall into those blocks
     integrand     each block's log density, as a function of its coordinates
     peaks         each block's mode and curvature
     quadrature    the integrals, their derivatives, and draws from the integrands
+    nesting       the same for blocks within blocks
     hierarchy     all of this for one model
     given         the locals that the arguments of `Model` name
 """

@@ -7,25 +7,13 @@ from typing import Annotated
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from rocopt.compute.lanes import unrolled_sum
-from rocopt.models.latent.dependence import Dependence, points_used
 from rocopt.models.latent.probes import LatentSite, Values
 from rocopt.models.latent.rules import RULES, Rule
 
-#: The most continuous coordinates in a block.
-MAX_DIMENSION = 3
-#: The most combinations of discrete values in a block, without continuous coordinates and with.
-MAX_COMBINATIONS, MAX_MIXED_COMBINATIONS = 4096, 64
-
 PerBlock = Annotated[Array, "blocks lanes"]
 PerUnit = Annotated[np.ndarray, "units, int"]
-
-
-class TooLarge(ValueError):
-    """Some sites cannot be integrated out, because of the size of their blocks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +45,8 @@ class Blocks:
         owners: For each array of the likelihood's terms, the block of each term; or None, where
             the data decide that. A term that depends on no unit goes to block 0.
         points: Points at which to see whether a dataset's terms keep to their blocks.
+        inner: Blocks of further sites, which are independent once these blocks' own are given.
+        parents: The block that holds each of those.
     """
 
     locals: Mapping[str, Local]
@@ -65,6 +55,8 @@ class Blocks:
     owners: Sequence[Annotated[np.ndarray, "terms, int"] | None]
     term_count: int
     points: Values
+    inner: "Blocks | None" = None
+    parents: Annotated[np.ndarray, "inner blocks, int"] | None = None
 
     @property
     def count(self) -> int:
@@ -85,6 +77,17 @@ class Blocks:
         heavy = self.dimension == 1 and any(x.site.heavy_tailed for x in self.locals.values())
         return RULES.get(self.dimension, ())[heavy:]
 
+    @property
+    def levels(self) -> int:
+        """How many rules there are to choose from. Nested rules multiply, so they stop sooner."""
+        if self.inner is None:
+            return len(self.rules)
+        return min(max(len(self.rules), len(self.inner.rules)), 3)
+
+    def nodes(self, level: int) -> int:
+        """The points at which one of these blocks is evaluated, without the search for its mode."""
+        return int(self.combinations.max()) * (len(self.rule(level).lattice) if self.rules else 1)
+
     def rule(self, level: int) -> Rule:
         """That of one level, or else the finest."""
         return self.rules[min(level, len(self.rules) - 1)]
@@ -100,57 +103,6 @@ class Blocks:
             chosen[name] = jnp.where(rows(mask, local.block)[:, None], *parts)
             chosen[name] = chosen[name].reshape(first[name].shape)
         return chosen
-
-
-def find_blocks(dependence: Dependence, names: Sequence[str]) -> Blocks:
-    """The connected components of the named sites' units, two of which are joined by a term."""
-    probes, spans = dependence.probes, dependence.probes.spans
-    all_units = np.arange(dependence.changes[0].shape[1])
-    units = np.concatenate([all_units[spans[name]] for name in names])
-    changes = [change[:, units] for change in dependence.changes]
-    stacked = sparse.vstack(changes)
-    graph = sparse.block_array([[None, stacked.T], [stacked, None]])
-    labels = connected_components(graph, directed=False)[1][: len(units)]
-    labels = np.unique(labels, return_inverse=True)[1]
-
-    dimensions, combinations = np.zeros(labels.max() + 1, int), np.ones(labels.max() + 1)
-    found, first = {}, 0
-    for name in names:
-        site, support = probes.sites[name], probes.supports.get(name, (None, None))
-        block, offset = labels[first : first + site.count], np.zeros(site.count, int)
-        for unit, own in enumerate(block):
-            offset[unit] = combinations[own] if site.discrete else dimensions[own]
-            dimensions[own] += site.dimension
-            combinations[own] *= 1 if support[1] is None else support[1][unit]
-            combinations[own] = min(combinations[own], MAX_COMBINATIONS + 1)
-        found[name], first = Local(site, block, offset, *support), first + site.count
-    _require_small(int(dimensions.max()), int(combinations.max()))
-
-    seen = np.full((len(changes), changes[0].shape[0]), -1)
-    for row, change in zip(seen, changes, strict=True):
-        terms, changed = change.nonzero()
-        row[terms] = labels[changed]
-    arrays = np.split(seen[:, len(all_units) :], np.cumsum(probes.term_sizes)[:-1], 1)
-    owners = [
-        None if dependence.blind or ((x >= 0) & (x != x.max(0))).any() else x.max(0).clip(0)
-        for x in arrays
-    ]
-    points = {name: x[points_used(probes)] for name, x in probes.points.items()}
-    return Blocks(found, dimensions, combinations.astype(int), owners, seen.shape[1], points)
-
-
-def _require_small(dimension: int, combinations: int) -> None:
-    most = MAX_MIXED_COMBINATIONS if dimension else MAX_COMBINATIONS
-    if dimension > MAX_DIMENSION:
-        raise TooLarge(
-            f"{dimension:,} continuous entries are tied together by the terms that they share, "
-            f"and the limit is {MAX_DIMENSION}."
-        )
-    if combinations > most:
-        raise TooLarge(
-            "The discrete entries that are tied together by the terms that they share have more "
-            f"than {most:,} combinations of values."
-        )
 
 
 def rows(array: Array, indices: np.ndarray) -> Array:
@@ -174,9 +126,7 @@ def block_sums(
     sizes, order = np.bincount(owners, minlength=count), np.argsort(owners, kind="stable")
     rank = np.empty(len(owners), int)
     rank[order] = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    if (
-        sizes.max() > 2 * each + 2
-    ):  # the table below would be mostly padding, so sum short runs first
+    if sizes.max() > 2 * each + 2:  # one table would be mostly padding, so sum short runs first
         runs = -(-sizes // (each + 2))
         run = (np.cumsum(runs) - runs)[owners] + rank // (each + 2)
         return block_sums(_gathered(terms, run, rank % (each + 2)), np.repeat(blocks, runs), count)

@@ -19,6 +19,7 @@ from rocopt.models.priors import interior, unwrapped
 
 #: Past this, rounding would spoil a gamma or beta density. Its sd is then 1e-4 of its mean.
 _MOST_CONCENTRATION = 1e8
+_TRANSFORMED = dist.LogNormal, dist.InverseGamma, dist.TransformedDistribution
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 
@@ -60,12 +61,11 @@ def standardised(site: dist.Distribution, eps: Array) -> tuple[Array, Array]:
         return _gamma(jnp.asarray(site.concentration, float), site.rate, eps)
     if kind in (dist.Beta, dist.BetaProportion):
         return _beta(jnp.asarray(site.concentration1, float), site.concentration0, eps)
-    if kind in (dist.LogNormal, dist.InverseGamma, dist.TransformedDistribution):
-        if not site.event_dim:
-            value, log_density = standardised(site.base_dist, eps)
-            for transform in site.transforms:
-                value = transform(value)
-            return value, log_density
+    if kind in _TRANSFORMED and not site.event_dim:
+        value, log_density = standardised(site.base_dist, eps)
+        for transform in site.transforms:
+            value = transform(value)
+        return value, log_density
     return _through_bijection(site, eps)
 
 

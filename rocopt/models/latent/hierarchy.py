@@ -16,13 +16,14 @@ from rocopt.compute.nodes import Revision
 from rocopt.compute.streams import jax_keys
 from rocopt.models.axes import Dataset, Datasets, DatasetShapes, LaneParams, Params
 from rocopt.models.broadcasts import refuse_crossed_data
-from rocopt.models.latent.blocks import Blocks, TooLarge, find_blocks
+from rocopt.models.latent.blocks import Blocks
 from rocopt.models.latent.dependence import Dependence, find_dependence
 from rocopt.models.latent.integrand import Integrand, Point, at_point
 from rocopt.models.latent.joint import Joint
+from rocopt.models.latent.nesting import draw_locals, log_marginal
 from rocopt.models.latent.owners import Grouped, grouped
+from rocopt.models.latent.partition import TooLarge, find_blocks
 from rocopt.models.latent.probes import LatentSite, Probes
-from rocopt.models.latent.quadrature import draw_point, log_integral
 from rocopt.models.latent.rules import RULES
 from rocopt.models.priors import Visit
 
@@ -65,9 +66,7 @@ class Locals:
     def terms(self, x: Dataset, params: Params) -> PyTree:
         """The joint's terms, at a point that a trace cannot tell from any other."""
         sites = {name: self.sites[name] for name in self.names}
-        point = {
-            k: jnp.zeros(s.coordinates, int if s.discrete else float) for k, s in sites.items()
-        }
+        point = {name: jnp.zeros(site.coordinates, site.dtype) for name, site in sites.items()}
         return self.joint.walk(at_point(params, point), x)[1:]
 
     def completed(self, key: Array, params: Params, point: Point | None = None) -> Params:
@@ -115,18 +114,18 @@ class Hierarchy:
 
     def finer(self) -> "Hierarchy | None":
         """The same with the next rule, if there is one. A sum is exact, and has none."""
-        sites = [self.locals.sites[name] for name in self.locals.names]
-        rules = self.pinned.rules if self.pinned else RULES.get(max(s.dimension for s in sites), ())
-        return replace(self, level=self.level + 1) if self.level + 1 < len(rules) else None
+        dimension = max(self.locals.sites[name].dimension for name in self.locals.names)
+        levels = self.pinned.levels if self.pinned else len(RULES.get(dimension, ()))
+        return replace(self, level=self.level + 1) if self.level + 1 < levels else None
 
     @property
     def workspace(self) -> int:
         """The bytes that one lane takes, mostly for a derivative by reverse mode."""
-        if (blocks := self.pinned) is None:
+        if self.pinned is None:
             return 0
-        nodes = len(blocks.rule(self.level).lattice) if blocks.dimension else 1
-        per_block = blocks.combinations.max() * nodes * (blocks.dimension + 4)
-        return int(8 * (32 * blocks.term_count + per_block * blocks.count))
+        layers = filter(None, (self.pinned, self.pinned.inner))
+        kept = sum(x.nodes(self.level) * x.count * (x.dimension + 4) for x in layers)
+        return 8 * (32 * self.pinned.term_count + kept)
 
     def summarise(self, xs: Datasets) -> Grouped:
         """A batch of datasets, each tested for the blocks of its terms."""
@@ -135,19 +134,19 @@ class Hierarchy:
 
     def log_densities(self, data: Grouped, params: LaneParams) -> PerLane:
         """The marginal log likelihood. It is NaN for data that tie the blocks together."""
-        return jnp.where(
-            data.separable, log_integral(self._integrand(data, params), self.level), jnp.nan
-        )
+        value = log_marginal(*self._integrand(data, params), self.level)
+        return jnp.where(data.separable, value, jnp.nan)
 
     def draw(self, data: Grouped, params: LaneParams, keys: Keys) -> LaneParams:
         """The locals, from their posterior given each lane's dataset and global parameters."""
-        point = draw_point(self._integrand(data, params), self.level, keys)
+        point = draw_locals(*self._integrand(data, params), self.level, keys)
         values = jax.vmap(self.locals.completed, (0, -1, -1), -1)(jax_keys(keys), params, point)
         return {name: value for name, value in values.items() if name not in params}
 
-    def _integrand(self, data: Grouped, params: LaneParams) -> Integrand:
+    def _integrand(self, data: Grouped, params: LaneParams) -> tuple[Blocks, Integrand]:
         own = {name: value for name, value in params.items() if name not in self.locals.names}
-        return Integrand.of(self.locals.joint, self._blocks(data.xs), data, own)
+        blocks = self._blocks(data.xs)
+        return blocks, Integrand.innermost(self.locals.joint, blocks, data, own)
 
     def _blocks(self, xs: Annotated[Dataset, "with the lanes last"]) -> Blocks:
         x = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[:-1], a.dtype), xs)

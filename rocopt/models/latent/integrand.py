@@ -47,28 +47,33 @@ class Integrand:
 
     Attributes:
         known: All that is the same at every point. Derivatives flow through these arrays alone.
+        rest: The log densities, from those arrays and a point.
     """
 
     blocks: Blocks
     width: int
     known: Sequence[Array]
-    _rest: Callable[[Sequence[Array], Point], PerBlock]
+    rest: Callable[[Sequence[Array], Point], PerBlock]
 
     @staticmethod
-    def of(joint: Joint, blocks: Blocks, data: Grouped, params: LaneParams) -> "Integrand":
-        width = len(data.separable)
+    def innermost(joint: Joint, outer: Blocks, data: Grouped, params: LaneParams) -> "Integrand":
+        """That of the blocks, or of those inside them. Its points must have the sites of both."""
+        blocks, width = outer.inner or outer, len(data.separable)
+        sites = {**outer.locals, **blocks.locals}
+        holders = {name: local.block for name, local in sites.items()}
+        if outer.parents is not None:
+            first = np.unique(outer.parents, return_index=True)[1]
+            holders |= {name: first[local.block] for name, local in outer.locals.items()}
 
         def terms(x: Dataset, params: Params, point: Point) -> list[Array]:
             _, notes, likelihood = joint.walk(at_point(params, point), x)
-            return [
-                term.ravel() for term in (*(notes[name] for name in blocks.locals), *likelihood)
-            ]
+            priors = [notes[name] for name in sites]
+            return [term.ravel() for term in (*priors, *likelihood)]
 
         def sums(fixed: tuple[Grouped, LaneParams], point: Point) -> PerBlock:
             data, params = fixed
             arrays = lanewise(terms, data.xs, params, point)
-            owners = [*(local.block for local in blocks.locals.values()), *blocks.owners]
-            decided = [None] * len(blocks.locals) + data.owners
+            owners, decided = [*holders.values(), *blocks.owners], [None] * len(sites) + data.owners
             total = jnp.zeros((blocks.count, width))
             for array, static, own in zip(arrays, owners, decided, strict=True):
                 if static is None:
@@ -80,16 +85,14 @@ class Integrand:
             return total
 
         like = {
-            name: jax.ShapeDtypeStruct(
-                (*local.site.coordinates, width), int if local.site.discrete else float
-            )
-            for name, local in blocks.locals.items()
+            name: jax.ShapeDtypeStruct((*local.site.coordinates, width), local.site.dtype)
+            for name, local in sites.items()
         }
         return Integrand(blocks, width, *hoisted(sums, (data, params), like))
 
     def __call__(self, point: Point) -> PerBlock:
         """The log densities, without the padding's. NaN and +inf become −inf."""
-        value = self._rest(self.known, point)
+        value = self.rest(self.known, point)
         return jnp.where(value < jnp.inf, value, -jnp.inf)
 
     def frozen(self) -> "Integrand":
@@ -105,7 +108,7 @@ class Integrand:
         blocks, point = self.blocks, {}
         for name, local in blocks.locals.items():
             shape = *local.site.coordinates, self.width
-            if local.site.discrete:
+            if local.low is not None and local.counts is not None:
                 values = local.low + combination // local.offset % local.counts
                 point[name] = jnp.broadcast_to(values.reshape(*shape[:-1], 1), shape)
             else:

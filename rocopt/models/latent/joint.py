@@ -27,7 +27,7 @@ class Walk(NamedTuple):
 
 
 class Joint:
-    """A model's sites, global and local alike. It is hashed by identity, to select compiled code."""
+    """A model's sites, global and local. It is hashed by identity, to select compiled code."""
 
     def walk(self, visit: Visitor, x: Dataset | None = None) -> Walk:
         """Visit each latent site in turn, and score the dataset `x` if there is one."""

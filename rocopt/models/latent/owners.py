@@ -6,6 +6,7 @@ are changed together, and then all the others. A term of one block changes once 
 which spells that block's number. A term that changes both times belongs to two blocks.
 """
 
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import jax
@@ -36,6 +37,11 @@ class Grouped(NamedTuple):
 
 def grouped(joint: Joint, blocks: Blocks, xs: LanesLast) -> Grouped:
     """The datasets, with what their terms show."""
+    if blocks.inner is not None:
+        outer = grouped(joint, replace(blocks, inner=None), xs)
+        return outer._replace(
+            separable=outer.separable & grouped(joint, blocks.inner, xs).separable
+        )
     width = jax.tree.leaves(xs)[0].shape[-1]
     if blocks.count == 1:
         owners = [jnp.zeros((1, width), int) if own is None else None for own in blocks.owners]

@@ -68,7 +68,8 @@ def _peaks(integrand: Integrand, level: int, combination: Array) -> Peaks:
 
     if level:
         nowhere = start, jnp.full_like(start[0], -jnp.inf)
-        start = jax.lax.scan(higher, nowhere, integrand.blocks.rule(level - 1).nodes()[0])[0][0]
+        nodes = jnp.asarray(integrand.blocks.rule(level - 1).nodes()[0])
+        start = jax.lax.scan(higher, nowhere, nodes)[0][0]
 
     def climbing(carry: tuple[Array, newton.Ascent]) -> Array:
         return (carry[0] < _MOST_STEPS) & ~carry[1].done(_TOLERANCE).all()
@@ -77,7 +78,7 @@ def _peaks(integrand: Integrand, level: int, combination: Array) -> Peaks:
         steps, state = carry
         return steps + 1, _step(integrand, combination, state)
 
-    state = jax.lax.while_loop(climbing, climb, (0, newton.begin(start, root, jnp)))[1]
+    state = jax.lax.while_loop(climbing, climb, (jnp.array(0), newton.begin(start, root, jnp)))[1]
     centre = state.centre + jnp.where(state.gain < _TOLERANCE, state.step, 0)
     # Each step multiplies the root by a triangular matrix of one kind, so it stays triangular.
     log_volume = sum(jnp.log(jnp.abs(state.root[k, k])) for k in range(dimension))

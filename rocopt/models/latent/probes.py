@@ -15,6 +15,7 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
 from rocopt.compute.kernels import kernel, to_host, tracing
+from rocopt.compute.namespaces import AnyArray
 from rocopt.compute.nodes import Node, Revision
 from rocopt.models.axes import Dataset, DatasetShapes
 from rocopt.models.latent.coordinates import coordinate_shape, placeholder, standardised, unit_shape
@@ -23,7 +24,7 @@ from rocopt.models.priors import Visit, base_support, is_circular, is_proper, un
 from rocopt.models.sites import bijection
 
 #: Every latent site's value by name, with any points on a first axis.
-Values = Mapping[str, np.ndarray]
+Values = Mapping[str, AnyArray]
 #: How many points there are. Every third is spread like the prior, and the others lie near the
 #: middle of each support, where a vague prior cannot make the terms overflow or saturate.
 POINTS = 16
@@ -38,14 +39,12 @@ class LatentSite:
     Attributes:
         units: The shape of the array of its units.
         coordinates: That of its coordinates. A discrete site's are its values.
-        finite: Whether it is discrete, with one whole number between two bounds in each unit.
     """
 
     shape: tuple[int, ...]
     units: tuple[int, ...]
     coordinates: tuple[int, ...]
     discrete: bool
-    finite: bool
     proper: bool
     circular: bool
     real: bool
@@ -55,6 +54,11 @@ class LatentSite:
     def count(self) -> int:
         """The number of units."""
         return math.prod(self.units)
+
+    @property
+    def dtype(self) -> type:
+        """That of its coordinates."""
+        return int if self.discrete else float
 
     @property
     def dimension(self) -> int:
@@ -69,9 +73,8 @@ def latent_sites(joint: Joint) -> dict[str, LatentSite]:
     def visit(at: Visit) -> tuple[Array, tuple[Array, Array]]:
         site, support = at.distribution, base_support(at.distribution)
         discrete, real = support.is_discrete, support is constraints.real
-        finite = discrete and _bounds(at) is not None
         proper, heavy = is_proper(unwrapped(site)), isinstance(unwrapped(site), _HEAVY_TAILED)
-        traits[at.name] = discrete, finite, proper, is_circular(site), real, heavy
+        traits[at.name] = discrete, proper, is_circular(site), real, heavy
         coordinates = site.shape() if discrete else bijection(at).inverse_shape(site.shape())
         return placeholder(site), (jnp.zeros(unit_shape(site)), jnp.zeros(coordinates))
 

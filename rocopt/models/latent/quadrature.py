@@ -15,7 +15,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from rocopt.compute import lanes, streams
-from rocopt.compute.axes import Keys, PerLane
+from rocopt.compute.axes import Keys
 from rocopt.models.latent.blocks import PerBlock
 from rocopt.models.latent.integrand import BlockVectors, Integrand, Point
 from rocopt.models.latent.peaks import Peaks, find_peaks, highest
@@ -26,22 +26,22 @@ Carry = TypeVar("Carry")
 _NOTHING, _NEGLIGIBLE = -1e300, 200.0
 
 
-def log_integral(integrand: Integrand, level: int) -> PerLane:
-    """The log of the product of the blocks' integrals, by the rule of that `level`.
+def log_integrals(integrand: Integrand, level: int) -> PerBlock:
+    """The log of each block's integral, by the rule of that `level`.
 
     Derivatives are the integrals of the integrand's, by the same nodes. They are taken with care,
     since a node of no weight, at which something overflows, would make them NaN.
     """
 
     @jax.custom_jvp
-    def integral(*known: Array) -> PerLane:
+    def integral(*known: Array) -> PerBlock:
         return _integrate(replace(integrand, known=known), level, careful=False)
 
     @partial(integral.defjvp, symbolic_zeros=True)
-    def jvp_rule(known: Sequence[Array], tangents: Sequence[Array]) -> tuple[PerLane, PerLane]:
+    def jvp_rule(known: Sequence[Array], tangents: Sequence[Array]) -> tuple[PerBlock, PerBlock]:
         moved = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
 
-        def of_moved(*values: Array) -> PerLane:
+        def of_moved(*values: Array) -> PerBlock:
             given = dict(zip(moved, values, strict=True))
             arrays = [given.get(i, array) for i, array in enumerate(known)]
             return _integrate(replace(integrand, known=arrays), level, careful=True)
@@ -72,11 +72,11 @@ def draw_point(integrand: Integrand, level: int, keys: Keys) -> Point:
     return _over_nodes(integrand, level, peaks, keep, start, shift.astype(float))[2]
 
 
-def _integrate(integrand: Integrand, level: int, careful: bool) -> PerLane:
+def _integrate(integrand: Integrand, level: int, careful: bool) -> PerBlock:
     frozen = integrand.frozen()
     peaks = find_peaks(frozen, level)
     if not integrand.blocks.dimension and not careful:
-        return jax.nn.logsumexp(peaks.value, 0).sum(0)
+        return jax.nn.logsumexp(peaks.value, 0)
     if careful:
         floor, anchor = peaks.value.max(0) - _NEGLIGIBLE, highest(frozen, peaks)
 
@@ -97,7 +97,7 @@ def _integrate(integrand: Integrand, level: int, careful: bool) -> PerLane:
     # Reverse mode would otherwise keep every term at every node.
     step = jax.checkpoint(add, prevent_cse=False) if careful else add
     top, total = _over_nodes(integrand, level, peaks, step, start)
-    return jnp.where(top > _NOTHING, top + jnp.log(total), -jnp.inf).sum(0)
+    return jnp.where(top > _NOTHING, top + jnp.log(total), -jnp.inf)
 
 
 def _over_nodes(
@@ -126,7 +126,7 @@ def _over_nodes(
             return update(carry, point, padding + peak.log_volume + log_weight), None
 
         nodes, log_weights = rule.nodes()
-        jobs = nodes if shift is None else rule.lattice, log_weights
+        jobs = jnp.asarray(nodes if shift is None else rule.lattice), jnp.asarray(log_weights)
         return jax.lax.scan(one_node, carry, jobs)
 
     if len(peaks.value) == 1:

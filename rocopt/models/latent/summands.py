@@ -48,6 +48,7 @@ def summands(function: Callable[[], list[Array]]) -> list[Array]:
         if not any(parts):
             return None
         *first, last = (part or [value(x)] for part, x in zip(parts, operands, strict=True))
-        return [*sum(first, []), *(-term if name in ("sub", "neg") else term for term in last)]
+        signed = [-term for term in last] if name in ("sub", "neg") else last
+        return first[0] + signed if first else signed
 
     return [term for result in body.outvars for term in opened(result) or [value(result)]]
