@@ -34,7 +34,7 @@ def test_newtons_method_finds_a_normals_mean_and_covariance_in_any_units(size):
 
 
 def words(rng, size):
-    return rng.integers(2**32, size=(size + 4, 32 * BLOCK), dtype=np.uint32)
+    return rng.integers(2**32, size=(size + 4, 16 * BLOCK), dtype=np.uint32)
 
 
 @pytest.mark.parametrize("size", [1, 2, 9])
@@ -85,7 +85,7 @@ def test_pareto_k_is_the_tails_shape(shape):
     tails = largest(np.log(weights / weights.sum(1, keepdims=True)))
     found = pareto_shape(np.exp(tails))
     assert found.mean() == approx(shape, abs=0.01 + 4 * stats.sem(found))
-    assert heavy_tailed(tails, 0.03).mean() == approx(shape > 0.7, abs=0.15)
+    assert heavy_tailed(tails, 0.03).mean() == approx(float(shape > 0.7), abs=0.15)
 
 
 def test_a_prior_whose_density_is_not_normalised_is_flagged():

@@ -38,7 +38,7 @@ from rocopt.runs.matching import digest
 #: A climb's cost grows as the cube of the number of parameters, and past this it is not tried.
 MOST_PARAMETERS = 24
 #: The standard error of log BF to aim for, and the fewest samples in a round.
-_WANTED_ERROR, _LEAST_SAMPLES = 0.015, 2 * BLOCK
+_WANTED_ERROR, _LEAST_SAMPLES = 0.015, BLOCK
 #: The share of the mass in peaks that were reached only once, past which a search has not settled.
 _MOST_UNSURE = 0.1
 _MOST_TRIES, _BURN_IN, _CANDIDATES = 32, 16, 8
@@ -142,8 +142,8 @@ class ScanningEngine(Engine[Covered]):
         for lane in _lanes(problem.active):
             rng, wanted = generator(keys[:, lane]), 0.8 / max(state.covers[lane].efficiency, 1e-3)
             tries = math.ceil(min(wanted, _MOST_TRIES)) << problem.effort.log2_thinning
-            for first in range(0, steps, 4 * BLOCK):
-                count = min(steps - first, 4 * BLOCK)
+            for first in range(0, steps, 2 * BLOCK):
+                count = min(steps - first, 2 * BLOCK)
                 words = _words(rng, size, BLOCK * math.ceil(count * tries / BLOCK))
                 values, log_ratio = _draw(state, lane, words)
                 records = np.vstack([values.u, values.log_likelihood])

@@ -14,12 +14,14 @@ from typing import Annotated, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import betaincinv, expit, softmax
+from scipy.special import betaincinv, expit
 
 from rocopt.compute.axes import PerLane, PerRow, Vectors
 from rocopt.compute.kernels import kernel, to_host
-from rocopt.inference.engines.interface import Engine
+from rocopt.inference.engines.interface import Engine, Problem
+from rocopt.inference.maxima.unbounded import HostVectors
 from rocopt.inference.pilots.trials import Batch, Pilot, Trial
+from rocopt.inference.search.landscape import Landscape
 from rocopt.inference.target import Target
 from rocopt.models import BaseModel
 from rocopt.models.axes import LaneParams, Summaries
@@ -35,13 +37,13 @@ MISS, _MOST_FAILURES = 0.1, 0.05
 class Audit(NamedTuple):
     """For each dataset of a group: w / (1 + w), whether the engine failed, and its log evidence.
 
-    `distances` are those of the truth from the samples, in their standard deviations.
+    `sharpness` is the posterior's at the truth, along each axis.
     """
 
     shares: PerRow
     failed: PerRow
     log_z: PerRow
-    distances: Annotated[np.ndarray, "rows size"]
+    sharpness: Annotated[np.ndarray, "rows size"]
 
     @property
     def clean(self) -> bool:
@@ -56,7 +58,7 @@ class Audit(NamedTuple):
         return float(f"{total / count:.3g}"), float(f"{low:.3g}"), float(f"{high:.3g}")
 
     def suspect(self, model: BaseModel, h: int) -> str:
-        """The parameter along which the missed mass lies furthest from what was found."""
+        """The parameter along which the missed peaks are narrowest, for its prior."""
         labels = []
         for site in model.spaces[h].sites:
             plain = site.free_shape == site.shape
@@ -65,8 +67,8 @@ class Audit(NamedTuple):
                 if plain
                 else [site.name] * math.prod(site.free_shape)
             )
-        distances = self.distances[self.shares >= min(self.shares.max(), 0.5)]
-        return labels[np.median(np.nan_to_num(distances), 0).argmax()]
+        sharpness = self.sharpness[self.shares >= min(self.shares.max(), 0.5)]
+        return labels[np.median(np.nan_to_num(sharpness), 0).argmax()]
 
 
 def audit(pilot: Pilot, engine: Engine, h: int, groups: Sequence[Group]) -> Audit | None:
@@ -81,22 +83,24 @@ def audit(pilot: Pilot, engine: Engine, h: int, groups: Sequence[Group]) -> Audi
 
 
 def _of_batch(trial: Trial, batch: Batch) -> Audit | None:
-    problem, (_, samples, _, log_intensity) = trial.problem, trial.integrals
+    problem, log_intensity = trial.problem, trial.integrals.log_intensity
     if log_intensity is None:
         return None
     u, log_posterior = to_host(_at_truth(problem.model, batch.summaries, batch.params, h=problem.h))
     with np.errstate(all="ignore"):
         # A truth on the edge of the support, or a dataset that failed outright, says nothing.
         shares = np.nan_to_num(expit(log_posterior - log_intensity(u) - trial.log_z))
-        distances = np.zeros(u.shape)
-        if samples is not None and (shares > MISS).any():
-            points, log_weight = to_host((samples.u, samples.log_weight))
-            weights = softmax(log_weight, (0, 1))[:, None]
-            points = np.where(weights > 0, points, 0)
-            mean = (weights * points).sum((0, 2))
-            sd = (weights * (points - mean[:, None]) ** 2).sum((0, 2)) ** 0.5
-            distances = np.abs(u - mean) / sd
-    return Audit(*(x[batch.active] for x in (shares, ~trial.sound, trial.log_z, distances.T)))
+        sharpness = _sharpness(problem, u, log_posterior) if (shares > MISS).any() else 0 * u
+    return Audit(*(x[batch.active] for x in (shares, ~trial.sound, trial.log_z, sharpness.T)))
+
+
+def _sharpness(problem: Problem, u: HostVectors, log_posterior: PerRow) -> HostVectors:
+    """How far the log posterior falls from u, a hundredth of the prior's sd along each axis."""
+    size, landscape = len(u), Landscape(problem.among(np.zeros(problem.width, bool)))
+    steps = np.diag(landscape.prior_sd)[..., None] * [0.01, -0.01]
+    points = (u[:, :, None, None] + steps[:, None]).reshape(size, -1)
+    found = landscape.at_each(np.repeat(np.arange(problem.width), 2 * size), points)
+    return log_posterior - found.log_posterior(1.0).reshape(-1, size, 2).mean(2).T
 
 
 @kernel

@@ -13,7 +13,7 @@ from rocopt.inference.search.landscape import HostPoints, Landscape
 #: The points in one piece of the bank, and the pieces that make up one Sobol set.
 PIECE, _PIECES = 4096, 32
 #: The logits of the probabilities at which each axis's prior quantiles are tabulated.
-_KNOTS = np.linspace(-7, 7, 15)
+_KNOTS = np.r_[-24, -4:5, 24]
 
 
 class Bank:
@@ -22,8 +22,12 @@ class Bank:
     def __init__(self, landscape: Landscape) -> None:
         self.landscape = landscape
         proper = landscape.space.mask("proper")
-        self._quantiles = np.quantile(landscape.prior_draws, expit(_KNOTS), 1).T
-        self._quantiles[~proper] = np.sinh(2 * _KNOTS)  # every scale, where the prior has none
+        inner = np.quantile(landscape.prior_draws, expit(_KNOTS[1:-1]), 1).T
+        # The draws are too few for the far tails, which go on at the slope of the near ones.
+        slopes = (inner[:, [0, -1]] - inner[:, [2, -3]]) / 2
+        ends = inner[:, [0, -1]] + slopes * (_KNOTS[-1] - _KNOTS[-2])
+        self._quantiles = np.c_[ends[:, 0], inner, ends[:, 1]]
+        self._quantiles[~proper] = np.sinh(3 * np.clip(_KNOTS, -6, 6))  # every scale, where the prior has none
         self._pieces = functools.lru_cache(_PIECES)(self._piece)
 
     def _piece(self, number: int) -> tuple[HostPoints, HostPoints, HostPoints]:

@@ -66,7 +66,7 @@ def _cover(search: Search) -> Generator[Starts, Peaks, Cover]:
         return Cover(search.peaks, search.rough, None, 0.0, 1.0)
     landscape, size, rng = search.landscape, search.size, np.random.default_rng(0)
     # A broad search is made for a long chain, which repays a better fit.
-    good, points = (0.1 if search.breadth == 1 else 0.3), BLOCK * math.ceil(size**2 / 16)
+    good, points = (0.1 if search.breadth == 1 else 0.3), BLOCK * math.ceil(size**2 / 32)
     mixture, floors = _first_mixture(search)
     best, waited = 0.0, 0
     if search.crowded and search.peaks.shares[0] < 0.9:  # there are too many peaks to fit them all

@@ -25,7 +25,7 @@ from rocopt.inference.search.peaks import Roots
 
 MOST_COMPONENTS = 256
 #: The points that one kernel draws.
-BLOCK = 2048
+BLOCK = 4096
 _MOST_UNROLLED = 8
 #: Random words for each point: one for the component, three for the radius, and one for each axis.
 Words = Annotated[np.ndarray, "size+4 points, uint32"]
