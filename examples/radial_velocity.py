@@ -18,7 +18,7 @@ MOST_OFFSET, MOST_JITTER, MOST_AMPLITUDE = 1000.0, 99.0, 999.0
 def eccentric_anomaly(mean, e):
     """The cosine and sine of the E that solves Kepler's equation, E − e sin E = mean.
 
-    Markley's cubic is within 5e-4 of E, and one step of Halley's method then leaves under 1e-9.
+    The first guess is the cubic of Markley (1995). One step of Halley's method leaves under 1e-10.
     """
     mean = mean - 2 * np.pi * jnp.round(mean / (2 * np.pi))
     alpha = (3 * np.pi**2 + 1.6 * np.pi * (np.pi - abs(mean)) / (1 + e)) / (np.pi**2 - 6)
