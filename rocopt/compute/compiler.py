@@ -18,6 +18,8 @@ def calls_batched_lapack(program: str) -> bool:
 
 def compiler_options(platform: str, program: str) -> dict[str, Any]:
     """XLA's settings for a kernel, given as StableHLO text."""
+    if platform == "gpu":  # otherwise a resumed study or a replay could differ in its last bits
+        return {"xla_gpu_deterministic_ops": True}
     if platform != "cpu":
         return {}
     skipped_passes = ["cpu-parallel-task-assigner"]  # each core has a batch of its own
