@@ -7,16 +7,37 @@ from typing import Annotated, Any
 import jax
 import numpy as np
 
+from rocopt.compute.kernels import kernel, to_host
+from rocopt.compute.platform import on_cpu
+
 Namespace = ModuleType
 #: An array of whichever namespace is in use.
 AnyArray = Annotated[Any, "a NumPy or JAX array"]
+#: A GPU takes the host's rows this many at a time. Fewer would not repay the compiling.
+_GPU_ROWS = 4096
 
 
 def by_row(function: Callable[..., AnyArray], *arrays: AnyArray, xp: Namespace) -> AnyArray:
-    """`function` on each row of the `arrays`, stacked. NumPy loops, so that rows stay in cache."""
-    if xp is np:
+    """`function` on each row of the `arrays`, stacked. It must work on both kinds of array.
+
+    NumPy loops, so that rows stay in cache. A GPU would wait for that loop, so it takes the work.
+    """
+    if xp is not np:
+        return jax.vmap(function)(*arrays)
+    count = len(arrays[0])
+    if on_cpu() or count < _GPU_ROWS:
         return np.stack(list(map(function, *arrays)))
-    return jax.vmap(function)(*arrays)
+
+    @kernel
+    def each_row(*block: AnyArray) -> AnyArray:
+        return jax.vmap(function)(*block)
+
+    def from_row(first: int) -> np.ndarray:
+        start = min(first, count - _GPU_ROWS)  # the last block reaches back, to keep one shape
+        block = (array[start : start + _GPU_ROWS] for array in arrays)
+        return to_host(each_row(*block))[first - start :]
+
+    return np.concatenate([from_row(first) for first in range(0, count, _GPU_ROWS)])
 
 
 def log_mixture(
