@@ -1,6 +1,7 @@
 """How many lanes a batch has. The last bits of every result depend on it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,14 +11,18 @@ import numpy as np
 import psutil
 
 from rocopt.base.arguments import whole_number
+from rocopt.compute.axes import PyTree
 from rocopt.compute.devices import size_in_bytes, workers
 from rocopt.compute.gathering import VECTOR_LANES
 from rocopt.compute.kernels import kernel
 from rocopt.compute.platform import current_device, on_cpu
+from rocopt.compute.programs import equations
 from rocopt.inference.options import Options
+from rocopt.inference.target import Target
 from rocopt.models import BaseModel
 from rocopt.models.axes import Datasets, DatasetShapes, Summaries
 from rocopt.models.broadcasts import refuse_crossed_data
+from rocopt.models.guided import GuidedModel
 
 MAX_BATCH = 2**20
 #: On a CPU: the most lanes; the bytes that stay in one core's cache; the largest array that is not
@@ -28,6 +33,11 @@ _CPU_PLAIN_LANES, _CPU_PLAIN_BYTES = 8192, 2**21
 _GPU_LANES = 2**17
 #: The fewest lanes of a study's batch on a GPU, and the most datasets of a narrow one on a CPU.
 _FEWEST_GPU_LANES, TINY_STUDY = 4096, 32
+#: A kernel holds at most about this many arrays the size of the largest in a likelihood, whose
+#: derivatives it takes, and of the largest in a guided model's proposal.
+_LIKELIHOOD_ARRAYS, _PROPOSAL_ARRAYS = 8, 3
+#: A prime number of lanes, by which the arrays that grow with the batch are told from the others.
+_MARKED_LANES = 1009
 
 
 @dataclass(frozen=True)
@@ -116,12 +126,17 @@ def _check_batch_memory(width: int, footprint: _Footprint) -> None:
 
 
 def _footprint(model: BaseModel, x: DatasetShapes, options: Options | None) -> _Footprint:
-    batch_of_one = jax.tree.map(lambda a: jax.ShapeDtypeStruct((1, *a.shape), a.dtype), x)
-    summary = size_in_bytes(_checked_summaries.shapes(model, batch_of_one))
+    def batch(lanes: int) -> DatasetShapes:
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct((lanes, *a.shape), a.dtype), x)
+
+    summary = size_in_bytes(_checked_summaries.shapes(model, batch(1)))
     size = max(space.size for space in model.spaces)
     total = 3 * size_in_bytes(x) + 4 * summary
     if options is not None:
         total += 24 * (size + 2) * (options.draws + options.evaluations) + model.workspace
+    if not on_cpu():  # a CPU's batches are too narrow for these to matter
+        points = 0 if options is None else options.evaluations
+        total += _temporaries.shapes(model, batch(_MARKED_LANES), points=points).size
     return _Footprint(size, summary, total)
 
 
@@ -142,3 +157,35 @@ def _checked_summaries(model: BaseModel, xs: Datasets) -> Summaries:
         if model.runs_user_code:
             refuse_crossed_data(lambda x, h=h, at=params: model.log_density(h, x, at), x)  # type: ignore[misc]
     return model.summarise(xs)
+
+
+@kernel
+def _temporaries(model: BaseModel, xs: Datasets, *, points: int) -> jax.Array:
+    """About as many bytes as one lane needs for the arrays that the model's own code makes.
+
+    That is its likelihood and, if it is guided, its search and that many `points` of its proposal.
+    """
+
+    def likelihoods(xs: Datasets) -> None:
+        summaries = model.summarise(xs)
+        for h, space in enumerate(model.spaces):
+            u = jnp.zeros((space.size, _MARKED_LANES))
+            Target(model, summaries, h, jnp.float64).log_likelihood_at(u)
+
+    def proposal(summary: PyTree, uniforms: jax.Array) -> None:
+        assert isinstance(model, GuidedModel)
+        model.propose(1, summary, model.survey(1, summary, jnp.ones(())), uniforms, (1.0,))
+
+    size = _LIKELIHOOD_ARRAYS * _largest_per_lane(likelihoods, xs)
+    if isinstance(model, GuidedModel) and points and model.spaces[1].size:
+        inputs = model.summarise(xs), jnp.zeros((model.uniforms, points, _MARKED_LANES))
+        size += _PROPOSAL_ARRAYS * _largest_per_lane(jax.vmap(proposal, -1), *inputs)
+    return jnp.empty(size, jnp.uint8)
+
+
+def _largest_per_lane(function: Callable[..., None], *inputs: PyTree) -> int:
+    """One lane's bytes of the largest array that `function` makes from `_MARKED_LANES` lanes."""
+    steps = equations(jax.make_jaxpr(function)(*inputs))
+    arrays = (result.aval for step in steps for result in step.outvars)
+    sizes = (size_in_bytes(a) for a in arrays if isinstance(a, jax.core.ShapedArray))
+    return max((size for size in sizes if size % _MARKED_LANES == 0), default=0) // _MARKED_LANES
