@@ -220,7 +220,7 @@ def test_version(command):
 def python(tmp_path, *words):
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "ROCOPT_"))}
     home = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path)}
-    path = {"PYTHONPATH": str(Path(rocopt.__file__).parents[1])}
+    path = {"PYTHONPATH": os.pathsep.join([str(Path(rocopt.__file__).parents[1]), *sys.path])}
     arguments = {"cwd": tmp_path, "env": kept | home | path, "capture_output": True, "text": True}
     return subprocess.run([sys.executable, *words], check=True, **arguments)
 

@@ -29,7 +29,8 @@ main(["study"])
 def test_torn_entries_in_the_compile_cache_heal(tmp_path):
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "ROCOPT_"))}
     home = {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
-    env = kept | home | {"PYTHONPATH": str(Path(rocopt.__file__).parents[1])}
+    path = os.pathsep.join([str(Path(rocopt.__file__).parents[1]), *sys.path])
+    env = kept | home | {"PYTHONPATH": path}
 
     def run():
         words = [sys.executable, "-c", COMPILING]

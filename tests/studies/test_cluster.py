@@ -96,7 +96,7 @@ def test_two_workers_give_the_local_study_even_if_one_is_killed(cluster, private
     detectors = [*SMALL["detectors"], rocopt.Statistic(private.first)]
 
     def run(**options):
-        options = SMALL | {"detectors": detectors} | options
+        options = SMALL | {"detectors": detectors, "batch_size": 240} | options
         return rocopt.run_study(private.model, private.signal, 240 * 24 + 9, **options)
 
     def traces():
