@@ -6,15 +6,19 @@ import subprocess
 import sys
 
 from benchmarks import page
-from benchmarks.catalogue import IMAGES_VARIABLE, ON_REAL_IMAGES, SLOW, USUAL
+from benchmarks.catalogue import IMAGES_VARIABLE, ON_GPU, ON_REAL_IMAGES, SLOW, USUAL
 from benchmarks.sizes import QUICK_VARIABLE
 
 
 def succeeds(name, quick):
-    """Run one benchmark in a process of its own, on the CPU, with nothing compiled beforehand."""
-    environment = os.environ | {QUICK_VARIABLE: "1" if quick else "", "JAX_PLATFORMS": "cpu"}
+    """Run one benchmark in a process of its own, with nothing compiled beforehand."""
+    environment = os.environ | {QUICK_VARIABLE: "1" if quick else ""}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    command = [sys.executable, "-m", "benchmarks.record", name]
+    if name in ON_GPU:
+        command = [sys.executable, "-m", f"benchmarks.{name}"]
+    else:
+        command = [sys.executable, "-m", "benchmarks.record", name]
+        environment["JAX_PLATFORMS"] = "cpu"
     return subprocess.run(command, env=environment, cwd=page.ROOT).returncode == 0
 
 

@@ -15,6 +15,7 @@ USUAL = (
     "imaging_speed",
     "long_runs",
     "shapes",
+    "gpu",
 )
 #: Each of these takes many minutes, so it runs only when it is named.
 SLOW = ("composite_references", "million", "imaging_pca")
@@ -22,6 +23,9 @@ SLOW = ("composite_references", "million", "imaging_pca")
 #: These need real images, in the folder that the environment variable names.
 ON_REAL_IMAGES = ("imaging_field", "imaging_pca")
 IMAGES_VARIABLE = "ROCOPT_BETA_PICTORIS"
+
+#: These need a GPU, and skip themselves without one. The others run on the CPU.
+ON_GPU = ("gpu",)
 
 SECTIONS = {
     "Sampling": ("sampling", "shapes", "crossover"),
@@ -36,5 +40,6 @@ SECTIONS = {
         "long_runs",
         "million",
     ),
+    "On a GPU": ("gpu",),
     "Accuracy": ("accuracy", "roc_coverage", "composite_references", "imaging_pca"),
 }

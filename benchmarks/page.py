@@ -46,9 +46,11 @@ def part(name, results):
     if set(tables) != set(method(name).get_identifiers()):
         raise ValueError(f"methods/{name}.md must place exactly the tables {sorted(tables)}.")
     versions = ", ".join(f"{package} {number}" for package, number in results["versions"].items())
+    machine = f"{results['cores']} cores of {results['processor']}"
+    if "gpu" in results:
+        machine = f"one {results['gpu']} and {machine}"
     source = (
-        f"From `python -m benchmarks {name}` on {results['date']}, with {results['cores']} cores "
-        f"of {results['processor']} ({versions})."
+        f"From `python -m benchmarks {name}` on {results['date']}, with {machine} ({versions})."
     )
     return f"{method(name).substitute(tables)}\n{textwrap.fill(source, 100)}\n"
 

@@ -16,6 +16,7 @@ from numpyro.infer.hmc import hmc
 from benchmarks.sizes import sized
 from benchmarks.timing import timed
 from rocopt.compute.compiler import compiler_options
+from rocopt.compute.platform import current_device, on_cpu
 from rocopt.inference.chains.diagnostics import effective_size
 
 DRAWS = sized(1000, 100)
@@ -62,7 +63,7 @@ class Workload(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """`speeds` are effective draws per CPU second, as many as the workload counts."""
+    """`speeds` are effective draws per second of a core or a GPU, one per quantity counted."""
 
     peer: Peer
     setting: Setting
@@ -179,16 +180,17 @@ def search(workload, peer, values, start, changes):
     @cache
     def compiled(setting):
         program = lowered(setting._replace(tuned_xla=True))
-        options = compiler_options("cpu", program.as_text()) if setting.tuned_xla else {}
-        return program.compile(options)
+        options = compiler_options(current_device().platform, program.as_text())
+        return program.compile(options if setting.tuned_xla else {})
 
     def trial(setting, value):
-        run, effective, cpu = compiled(setting), 0, 0
+        run, effective, spent = compiled(setting), 0, 0
         for jobs in _batches(workload, setting.lanes):
+            jobs = jobs if on_cpu() else jax.block_until_ready(jax.device_put(jobs))
             batch = timed(lambda jobs=jobs: jax.block_until_ready(run(jobs, value)))
             effective += workload.effective(jobs[0], *batch.result)
-            cpu += batch.cpu
-        return Trial(peer, setting, value, np.atleast_1d(effective) / cpu)
+            spent += batch.cpu if on_cpu() else batch.wall
+        return Trial(peer, setting, value, np.atleast_1d(effective) / spent)
 
     trials = [trial(start, value) for value in values]
     # The empty change times the winner once more.

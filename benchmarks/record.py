@@ -19,6 +19,7 @@ import numpy as np
 from benchmarks import page
 from benchmarks.sizes import QUICK
 from benchmarks.timing import CORES
+from rocopt.compute.platform import current_device, on_cpu
 
 #: Packages whose versions are recorded if the benchmark loaded them: (module, distribution).
 PEERS = {
@@ -60,6 +61,7 @@ def record(name):
         "date": datetime.date.today().isoformat(),
         "processor": processor(),
         "cores": CORES,
+        **({} if on_cpu() else {"gpu": current_device().device_kind}),
         "versions": versions(),
         "tables": tables,
     }

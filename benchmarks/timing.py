@@ -3,10 +3,13 @@
 import time
 from typing import Any, NamedTuple
 
+import jax
+
 from benchmarks.sizes import QUICK
 from rocopt.compute.devices import workers
 
-CORES = len(workers())
+with jax.default_device("cpu"):
+    CORES = len(workers())
 
 
 class Timed(NamedTuple):

@@ -18,8 +18,10 @@ def calls_batched_lapack(program: str) -> bool:
 
 def compiler_options(platform: str, program: str) -> dict[str, Any]:
     """XLA's settings for a kernel, given as StableHLO text."""
-    if platform == "gpu":  # otherwise a resumed study or a replay could differ in its last bits
-        return {"xla_gpu_deterministic_ops": True}
+    if platform == "gpu":
+        # Without the first, a resumed study or a replay could differ in its last bits. It turns off
+        # the tuning on which Triton's float64 matrix products depend, so those are left to cuBLAS.
+        return {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_triton_gemm": False}
     if platform != "cpu":
         return {}
     skipped_passes = ["cpu-parallel-task-assigner"]  # each core has a batch of its own
