@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import rocopt
+from rocopt.inference import widths
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
 NAMES = ["1_paper", "2_own_model", "3_radar", "4_imaging", "5_large_study"]
@@ -92,7 +93,8 @@ def test_imaging(run, monkeypatch, real):
     assert [planet.x, planet.y] == pytest.approx(list(truth), abs=1)
 
 
-def test_a_large_study(run, capsys):
+def test_a_large_study(run, capsys, monkeypatch):
+    monkeypatch.setattr(widths, "_GPU_LANES", 256)  # or the small size would be one chunk a side
     with pytest.warns(rocopt.IncompleteRun):
         seen = run("5_large_study")
     assert "Stopped after" in capsys.readouterr().out

@@ -23,6 +23,7 @@ FULL = """
 signal = 1.0
 datasets = 1000
 draws = 0
+batch_size = 240
 detectors = ["BayesFactor(zeta=0.1)", "PLR", "GLRT", "own.py:mean"]
 [model]
 kind = "own.py:model"
