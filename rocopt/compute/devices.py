@@ -17,14 +17,17 @@ from rocopt.compute.platform import current_device
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+#: While one of these threads has the GPU, the others score their batches on the host.
+_THREADS_PER_GPU = 2
+
 
 def workers() -> list[jax.Device]:
-    """A device for each worker thread: there is one thread per CPU core, or two per GPU."""
+    """A device for each worker thread: there is one thread per CPU core, or a few per GPU."""
     device = current_device()
     chosen = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
     devices = [device] if chosen else jax.local_devices()
     if device.platform != "cpu":
-        return devices * 2  # one thread sorts on the host while the other has the device
+        return devices * _THREADS_PER_GPU
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return list(itertools.islice(itertools.cycle(devices), max(cores or 1, len(devices))))
 

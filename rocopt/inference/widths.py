@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import jax
 import jax.numpy as jnp
@@ -85,7 +85,8 @@ def batch_width(
 
 def _widest(model: BaseModel, footprint: _Footprint, options: Options | None) -> int:
     if not on_cpu():
-        return _power_of_2_below(min(_GPU_LANES, _device_memory() / 4 / footprint.total_bytes))
+        share = _device_memory() / 2 / workers().count(current_device())
+        return _power_of_2_below(min(_GPU_LANES, share / footprint.total_bytes))
     draws, size = 0 if options is None else options.draws, footprint.size
     hot_bytes = (footprint.summary_bytes + 8 * size**2) * np.dtype(model.precision).itemsize / 8
     chain_bytes = 8 * (size + 1) * (draws + 1)
@@ -173,12 +174,13 @@ def _temporaries(model: BaseModel, xs: Datasets, *, points: int) -> jax.Array:
             Target(model, summaries, h, jnp.float64).log_likelihood_at(u)
 
     def proposal(summary: PyTree, uniforms: jax.Array) -> None:
-        assert isinstance(model, GuidedModel)
-        model.propose(1, summary, model.survey(1, summary, jnp.ones(())), uniforms, (1.0,))
+        guide = cast(GuidedModel, model)
+        guide.propose(1, summary, guide.survey(1, summary, jnp.ones(())), uniforms, (1.0,))
 
     size = _LIKELIHOOD_ARRAYS * _largest_per_lane(likelihoods, xs)
-    if isinstance(model, GuidedModel) and points and model.spaces[1].size:
-        inputs = model.summarise(xs), jnp.zeros((model.uniforms, points, _MARKED_LANES))
+    if model.guided and points and model.spaces[1].size:
+        shape = cast(GuidedModel, model).uniforms, points, _MARKED_LANES
+        inputs = model.summarise(xs), jnp.zeros(shape)
         size += _PROPOSAL_ARRAYS * _largest_per_lane(jax.vmap(proposal, -1), *inputs)
     return jnp.empty(size, jnp.uint8)
 
