@@ -58,10 +58,9 @@ def part(name, results):
 def text():
     parts = [method("introduction").substitute(slow=", ".join(f"`{name}`" for name in SLOW))]
     for heading, names in SECTIONS.items():
-        parts.append(f"## {heading}\n")
-        for name in names:
-            if (path := RESULTS / f"{name}.json").exists():
-                parts.append(part(name, json.loads(path.read_text("utf-8"))))
+        saved = [path for name in names if (path := RESULTS / f"{name}.json").exists()]
+        parts += [f"## {heading}\n"] if saved else []
+        parts += [part(path.stem, json.loads(path.read_text("utf-8"))) for path in saved]
     return "\n".join(parts)
 
 
