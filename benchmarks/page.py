@@ -46,9 +46,11 @@ def part(name, results):
     if set(tables) != set(method(name).get_identifiers()):
         raise ValueError(f"methods/{name}.md must place exactly the tables {sorted(tables)}.")
     versions = ", ".join(f"{package} {number}" for package, number in results["versions"].items())
+    machine = f"{results['cores']} cores of {results['processor']}"
+    if "gpu" in results:
+        machine = f"one {results['gpu']} and {machine}"
     source = (
-        f"From `python -m benchmarks {name}` on {results['date']}, with {results['cores']} cores "
-        f"of {results['processor']} ({versions})."
+        f"From `python -m benchmarks {name}` on {results['date']}, with {machine} ({versions})."
     )
     return f"{method(name).substitute(tables)}\n{textwrap.fill(source, 100)}\n"
 
@@ -56,10 +58,9 @@ def part(name, results):
 def text():
     parts = [method("introduction").substitute(slow=", ".join(f"`{name}`" for name in SLOW))]
     for heading, names in SECTIONS.items():
-        parts.append(f"## {heading}\n")
-        for name in names:
-            if (path := RESULTS / f"{name}.json").exists():
-                parts.append(part(name, json.loads(path.read_text("utf-8"))))
+        saved = [path for name in names if (path := RESULTS / f"{name}.json").exists()]
+        parts += [f"## {heading}\n"] if saved else []
+        parts += [part(path.stem, json.loads(path.read_text("utf-8"))) for path in saved]
     return "\n".join(parts)
 
 
