@@ -9,20 +9,16 @@ from scipy import special, stats
 import rocopt
 
 SIZE = 5
-#: Each family's distribution at a linear predictor, and the log likelihood of values that share it.
+#: Each family's distribution at a natural parameter θ, and the A and c of its log density,
+#: yθ − A(θ) + c(y).
 FAMILIES = {
-    "gaussian": (
-        dist.Normal,
-        lambda y, at: stats.norm.logpdf(y).sum() + y.sum() * at - len(y) * at**2 / 2,
-    ),
+    "gaussian": (dist.Normal, lambda at: at**2 / 2, stats.norm.logpdf),
     "logistic": (
         lambda at: dist.Bernoulli(logits=at),
-        lambda y, at: y.sum() * at - len(y) * np.logaddexp(0, at),
+        lambda at: np.logaddexp(0, at),
+        np.zeros_like,
     ),
-    "poisson": (
-        lambda at: dist.Poisson(jnp.exp(at)),
-        lambda y, at: y.sum() * at - len(y) * np.exp(at) - special.gammaln(y + 1).sum(),
-    ),
+    "poisson": (lambda at: dist.Poisson(jnp.exp(at)), np.exp, lambda y: -special.gammaln(y + 1)),
 }
 
 
@@ -56,22 +52,30 @@ def draw(family, groups, seed):
     )
 
 
+def given_effects(family, y, effects):
+    """The log likelihood of each row of `y` at each of some effects."""
+    _, cumulant, constant = FAMILIES[family]
+    return (
+        y.sum(1)[:, None] * effects - y.shape[1] * cumulant(effects) + constant(y).sum(1)[:, None]
+    )
+
+
 def exact_log_likelihood(family, y, mu, tau):
     """At each μ, for one τ > 0, by the trapezoidal rule on a dense and fixed grid of effects."""
-    mu = np.atleast_1d(mu)
-    step = min(tau, 1 / np.sqrt(SIZE * max(y.max(), 4))) / 1.2
-    grid = np.arange(mu.min() - 7 * tau - 3, min(mu.max() + 7 * tau + 3, 20), step)
-    groups, counts = np.unique(np.sort(y), axis=0, return_counts=True)
-    each = np.array([FAMILIES[family][1](group, grid) for group in groups])
+    mu, reach = np.atleast_1d(mu), 7 * tau + min(3, 5 * tau)
+    information = SIZE * (max(y.max(), 4) if family == "poisson" else 2)
+    step = min(tau, information**-0.5) / 1.2
+    grid = np.arange(mu.min() - reach, min(mu.max() + reach, 16), step)
+    each = given_effects(family, y, grid)
     top = each.max(1, keepdims=True)
     weights = np.exp(-(((grid[:, None] - mu) / tau) ** 2) / 2) * step / (tau * np.sqrt(2 * np.pi))
-    return counts @ (np.log(np.exp(each - top) @ weights + 1e-300) + top)
+    return (np.log(np.exp(each - top) @ weights + 1e-300) + top).sum(0)
 
 
 def exact_log_bf01(family, y):
     """By the midpoint rule on a grid of μ and τ, which is narrowed twice to where the mass is."""
     box = np.array([[-6.0, 6.0], [0.0, 6.0]])
-    for cells in 24, 24, 48:
+    for cells in 16, 16, 32:
         steps = np.ptp(box, axis=1) / cells
         mu, taus = box[:, :1] + steps[:, None] * (np.arange(cells) + 0.5)
         table = np.array([exact_log_likelihood(family, y, mu, tau) for tau in taus])
@@ -79,6 +83,6 @@ def exact_log_bf01(family, y):
         held = table > table.max() - 14
         ends = np.array([mu[held.any(0)][[0, -1]], taus[held.any(1)][[0, -1]]])
         box = np.maximum(ends + 1.5 * steps[:, None] * [-1, 1], [[-np.inf], [0]])
-    fine = np.linspace(-6, 6, 12_001)
-    pooled = FAMILIES[family][1](y.ravel(), fine) + stats.norm.logpdf(fine)
-    return special.logsumexp(pooled, b=1e-3) - special.logsumexp(table, b=steps.prod())
+    fine, step = np.linspace(-8, 12, 100_001, retstep=True)
+    pooled = given_effects(family, y.reshape(1, -1), fine) + stats.norm.logpdf(fine)
+    return special.logsumexp(pooled, b=step) - special.logsumexp(table, b=steps.prod())

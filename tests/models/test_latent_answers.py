@@ -110,7 +110,7 @@ def test_non_centred_effects_with_unknown_noise():
     assert found.log_bf01 == approx(exact, abs=0.05)
 
 
-def given_effects(family, groups):
+def latent_model(family, groups):
     """The model of `effects_model`, which is quicker to build without a NumPyro function."""
     return rocopt.Model(
         lambda y, eta: FAMILIES[family][0](eta["effect"]).log_prob(y),
@@ -123,20 +123,20 @@ def given_effects(family, groups):
 
 def test_logistic_effects_have_the_bayes_factor_of_quadrature():
     ys = np.array([draw("logistic", 30, seed) for seed in range(8)])
-    found = rocopt.detect_many(given_effects("logistic", 30), ys, draws=0, glrt=False)
+    found = rocopt.detect_many(latent_model("logistic", 30), ys, draws=0, glrt=False)
     assert not found.failed.any()
     assert found.log_bf01 == approx([exact_log_bf01("logistic", y) for y in ys], abs=0.05)
 
 
 def test_600_groups_of_counts_have_the_likelihood_of_quadrature():
-    model, y = given_effects("poisson", 600), draw("poisson", 600, 0)
+    model, y = latent_model("poisson", 600), draw("poisson", 600, 0)
     for mu, tau in (0.0, 0.1), (1.0, 1.0), (-1.0, 2.5):
         (exact,) = exact_log_likelihood("poisson", y, mu, tau)
         assert model.log_likelihood(y, {"mu": mu, "tau": tau}) == approx(exact, abs=0.02)
 
 
 def test_the_simulator_draws_the_effects_unless_it_is_given_them():
-    model, key = given_effects("gaussian", 2000), jax.random.key(0)
+    model, key = latent_model("gaussian", 2000), jax.random.key(0)
     for given, variance in ({}, 4.2), ({"effect": np.ones((2000, 1))}, 0.2):
         means = model.simulate(key, {"mu": 1.0, "tau": 2.0} | given).mean(1)
         assert stats.kstest(means, stats.norm(1, variance**0.5).cdf).pvalue > 1e-4
