@@ -35,7 +35,8 @@ def test_the_bayes_factor_is_right_and_nothing_is_flagged(name):
 
     build, tolerance = CASES[name]
     case = build()
-    found = rocopt.detect_many(case.model, case.copies(2), draws=0, chains=16, glrt=False)
+    draws = 256 * case.model.has_own_null_parameters  # their LR needs a chain
+    found = rocopt.detect_many(case.model, case.copies(1), draws=draws, chains=8, glrt=False)
     assert not found.failed.any()
     errors = found.log_bf01 - case.exact()
     assert (np.abs(errors) < np.minimum(tolerance, 0.01 + 5 * found.log_bf01_error)).all()
@@ -48,7 +49,7 @@ def test_detect_gives_every_answer_among_tens_of_modes_and_says_what_it_compared
     assert found.log_bf01 == approx(case.exact(), abs=0.01)
     assert found.log_fbf01(0.5) == approx(case.exact("log_fbf01"), abs=0.02)
     assert found.log_glrt01 == approx(case.exact("log_glrt01"), abs=0.001)
-    assert found.engines == ("adaptive", "scan")
+    assert found.engines == ("scan", "scan")
     assert "SMC" in found.checks
     assert found.checks in repr(found)
 

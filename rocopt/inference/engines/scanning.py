@@ -62,7 +62,8 @@ class ScanningEngine(Engine[Covered]):
 
     efforts = (
         Effort(evidence_rounds=64, float64=True),
-        Effort(evidence_rounds=256, population=4, log2_thinning=2, climb_length=8, float64=True),
+        Effort(evidence_rounds=64, log2_thinning=2, climb_length=4, float64=True),
+        Effort(evidence_rounds=256, population=4, log2_thinning=3, climb_length=8, float64=True),
     )
 
     def suits(self, model: BaseModel, summaries: Summaries, power: float) -> bool:

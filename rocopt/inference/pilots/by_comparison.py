@@ -40,10 +40,13 @@ def compared_choice(pilot: Pilot, batches: Sequence[Batch], distinct: int, whole
         return Choice(maximum=Choice.posterior, checks=skipped)
     affordable = np.clip(_SEARCH_BUDGET / pilot.cost / math.sqrt(distinct), 1, BREADTHS[-1])
     breadth = 2 ** int(math.log2(affordable))
-    under0, under1 = (
-        _compare(pilot, h, batches, breadth, whole, distinct == 1) if space.size else _Verdict()
-        for h, space in enumerate(pilot.model.spaces)
-    )
+    under0 = under1 = _Verdict()
+    if pilot.model.spaces[1].size:
+        under1 = _compare(pilot, 1, batches, breadth, whole, distinct == 1)
+    if whole and under1.posterior == SCAN:  # the adaptive engine would not repay its compiling
+        under0 = _Verdict(SCAN, SCAN, breadth)
+    elif pilot.model.spaces[0].size:
+        under0 = _compare(pilot, 0, batches, breadth, whole, distinct == 1)
     words = [f"H{h}: {found.words}." for h, found in enumerate((under0, under1)) if found.words]
     posterior, maximum = (under0.posterior, under1.posterior), (under0.maximum, under1.maximum)
     draws = 0 if SMC in posterior else _CHAIN_BUDGET / pilot.cost if SCAN in posterior else math.inf

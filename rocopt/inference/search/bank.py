@@ -27,7 +27,9 @@ class Bank:
         slopes = (inner[:, [0, -1]] - inner[:, [2, -3]]) / 2
         ends = inner[:, [0, -1]] + slopes * (_KNOTS[-1] - _KNOTS[-2])
         self._quantiles = np.c_[ends[:, 0], inner, ends[:, 1]]
-        self._quantiles[~proper] = np.sinh(3 * np.clip(_KNOTS, -6, 6))  # every scale, where the prior has none
+        self._quantiles[~proper] = np.sinh(
+            3 * np.clip(_KNOTS, -6, 6)
+        )  # every scale, where the prior has none
         self._pieces = functools.lru_cache(_PIECES)(self._piece)
 
     def _piece(self, number: int) -> tuple[HostPoints, HostPoints, HostPoints]:

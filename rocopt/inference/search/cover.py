@@ -68,7 +68,7 @@ def _cover(search: Search) -> Generator[Starts, Peaks, Cover]:
     # A broad search is made for a long chain, which repays a better fit.
     good, points = (0.1 if search.breadth == 1 else 0.3), BLOCK * math.ceil(size**2 / 32)
     mixture, floors = _first_mixture(search)
-    best, waited = 0.0, 0
+    best, waited, most_points = 0.0, 0, points * min(search.breadth**2, 4)
     if search.crowded and search.peaks.shares[0] < 0.9:  # there are too many peaks to fit them all
         good /= 3
     for _ in range(_ROUNDS):
@@ -89,7 +89,9 @@ def _cover(search: Search) -> Generator[Starts, Peaks, Cover]:
             )
             for k, part in enumerate(mixture.backgrounds)
         ]
-        if efficiency > good or (waited >= _PATIENCE and efficiency > good / 5):
+        if efficiency > good and points < most_points:
+            points, best, waited = most_points, 0.0, 0  # rare heavy weights would hold a chain up
+        elif efficiency > good or (waited >= _PATIENCE and efficiency > good / 5):
             masses = np.bincount(
                 drawn.owner, 0.8 * weights + 0.2 * halved, len(floors)
             )  # for FBF(½)

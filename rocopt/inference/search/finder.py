@@ -84,7 +84,10 @@ class Search:
         limit = peaks.log_mass[0] - np.log(peaks.shares[0]) + math.log(2000)
         for background in self.backgrounds:
             covered |= peaks.height - background.log_density(peaks.loc.T) < limit
-        return float(peaks.shares[(peaks.hits < 2) & peaks.smooth & ~covered].sum())
+        # Climbs that end along one ridge bear each other out.
+        near = peaks.distances(self.circular) < 4 * self.size
+        alone = (peaks.hits < 2) & ((near | near.T).sum(0) < 2)
+        return float(peaks.shares[alone & peaks.smooth & ~covered].sum())
 
     def _graded(self, y: HostPoints, found: Values, count: int) -> HostPoints:
         """Some of the points, from the best to the worst, with most of them near the best."""

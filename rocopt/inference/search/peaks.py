@@ -58,15 +58,18 @@ class Peaks(NamedTuple):
         masses = np.exp(self.log_mass - self.log_mass.max(initial=-np.inf))
         return masses / masses.sum()
 
+    def distances(self, circular: AxisMask) -> Annotated[np.ndarray, "peaks peaks"]:
+        """The squared distance from each peak to each, in the first one's sds."""
+        gaps, inverse = offsets(self.loc[..., None], self.loc.T, circular), np.linalg.inv(self.root)
+        free = circular & (np.square(inverse).sum(1) < 1)  # any two values of such an angle are one
+        return np.square((inverse * ~free[:, None]) @ gaps).sum(1)
+
     def distinct(self, circular: AxisMask) -> "Peaks":
         """Heaviest first, with each that lies within one sd of a higher one counted as that."""
         peaks = self.take(np.argsort(-self.height, kind="stable"))
         if not len(peaks.hits):
             return peaks
-        gaps = offsets(peaks.loc[..., None], peaks.loc.T, circular)
-        inverse = np.linalg.inv(peaks.root)
-        free = circular & (np.square(inverse).sum(1) < 1)  # any two values of such an angle are one
-        near = np.square((inverse * ~free[:, None]) @ gaps).sum(1) < 1
+        near = peaks.distances(circular) < 1
         owners = near.argmax(0)  # the highest peak that each is near, which may be itself
         peaks = peaks._replace(hits=np.bincount(owners, peaks.hits, len(owners)))
         peaks = peaks.take(owners == np.arange(len(owners)))
