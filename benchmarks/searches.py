@@ -10,7 +10,7 @@ from benchmarks.sizes import sized
 from benchmarks.timing import timed
 from tests.inference.hard_models import gaussian_mixture, mixtures, sinusoid
 
-DATASETS, MIXTURES = sized(2000, 4), sized(250, 4)
+DATASETS, TIMED, MIXTURES = sized(2000, 4), sized(240, 4), sized(250, 4)
 HIGHEST_FREQUENCIES, SIZES = sized((0.5, 5.0), (0.5,)), sized(range(1, 9), (2,))
 
 
@@ -20,9 +20,8 @@ def quietly(job):
         return job()
 
 
-def warm(job):
-    quietly(job)
-    return timed(partial(quietly, job))
+def cpu_of_a_second_call(job):
+    return timed(partial(quietly, job)).cpu
 
 
 def error_columns(errors):
@@ -34,28 +33,29 @@ def error_columns(errors):
 
 
 def sinusoids(highest_frequency):
-    case, detector = sinusoid(highest_frequency), rocopt.BayesFactor()
-    study, _, cpu = warm(
-        partial(rocopt.run_study, case.model, datasets=DATASETS, detectors=detector)
-    )
+    case, bf, glrt = sinusoid(highest_frequency), rocopt.BayesFactor(), rocopt.GLRT()
+    study = quietly(partial(rocopt.run_study, case.model, datasets=DATASETS, detectors=[bf, glrt]))
+    cpu = cpu_of_a_second_call(partial(rocopt.run_study, case.model, None, TIMED, detectors=bf))
     sides = [rocopt.simulate(case.model, datasets=DATASETS, hypothesis=h) for h in (0, 1)]
-    xs, log_bf01 = np.concatenate(sides), -np.concatenate(study.scores(detector))
-    found = quietly(partial(rocopt.detect_many, case.model, xs, draws=0))
-    close = abs(found.log_glrt01 - case.log_glrt01(xs)) < 0.01
+    log_bf01, log_glrt01 = (-np.concatenate(study.scores(detector)) for detector in (bf, glrt))
+    xs = np.concatenate(sides)
+    close = abs(log_glrt01 - case.log_glrt01(xs)) < 0.01
     return {
         "Highest frequency": highest_frequency,
         "Datasets": len(xs),
         **error_columns(log_bf01 - case.log_bf01(xs)),
         "Failed BFs": int(np.isnan(log_bf01).sum()),
-        "CPU ms per BF": 1e3 * cpu / len(xs),
+        "CPU ms per BF": 1e3 * cpu / (2 * TIMED),
         "GLRTs within 0.01": f"{close.mean():.2%}",
-        "Failed GLRTs": int(np.isnan(found.log_glrt01).sum()),
+        "Failed GLRTs": int(np.isnan(log_glrt01).sum()),
     }
 
 
 def mixed(size):
     case, xs = gaussian_mixture(size), mixtures(size, MIXTURES)
-    found, _, cpu = warm(partial(rocopt.detect_many, case.model, xs, draws=0, glrt=False))
+    found, _, cpu = timed(
+        partial(quietly, partial(rocopt.detect_many, case.model, xs, draws=0, glrt=False))
+    )
     errors = found.log_bf01 - case.log_bf01(xs)
     right = abs(errors) <= np.fmax(0.1, 5 * found.log_bf01_error)
     return {
@@ -64,7 +64,7 @@ def mixed(size):
         "Flagged": int(found.failed.sum()),
         "Wrong and not flagged": int((~right & ~found.failed).sum()),
         **error_columns(errors),
-        "CPU ms per BF": 1e3 * cpu / MIXTURES,
+        "CPU ms per BF, with pilot and compiling": 1e3 * cpu / MIXTURES,
     }
 
 

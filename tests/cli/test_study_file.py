@@ -85,7 +85,7 @@ def test_ten_thousand_detectors_are_refused_by_the_limit(tmp_path, key):
 
 def test_every_setting_of_a_study_has_a_key():
     missing = set(inspect.signature(rocopt.run_study).parameters) - set(StudyFile.model_fields)
-    assert missing == {"executor", "progress", "engine"}  # objects that only Python can give
+    assert missing == {"executor", "progress"}  # objects that only Python can give
 
 
 def test_a_file_from_windows_reads_the_same(tmp_path):

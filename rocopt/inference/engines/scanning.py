@@ -39,8 +39,6 @@ from rocopt.runs.matching import digest
 MOST_PARAMETERS = 24
 #: The standard error of log BF to aim for, and the fewest samples in a round.
 _WANTED_ERROR, _LEAST_SAMPLES = 0.015, BLOCK
-#: The share of the mass in peaks that were reached only once, past which a search has not settled.
-_MOST_UNSURE = 0.1
 _MOST_TRIES, _BURN_IN, _CANDIDATES = 32, 16, 8
 
 # `detect` asks for one dataset's cover in many batches.
@@ -90,10 +88,7 @@ class ScanningEngine(Engine[Covered]):
         found = {lane: by_name[name] for lane, name in names.items()}
         status = np.zeros(problem.width, np.int8)
         for lane, cover in found.items():
-            if cover.mixture is None:
-                status[lane] = Status.NO_DENSITY
-            elif cover.unsure > _MOST_UNSURE:
-                status[lane] = Status.MISSED_MASS
+            status[lane] = cover.status
         return Covered(landscape, found), status
 
     def typical_point(self, problem: Problem, state: Covered) -> HostVectors:

@@ -69,7 +69,8 @@ def _compare(
         else trials(SCAN, breadth)
     )
     covers = [cover for trial in scans for cover in cast(Covered, trial.state).covers.values()]
-    modes = max(int(np.sum(cover.peaks.shares > NEGLIGIBLE)) for cover in covers)
+    covers = [cover for cover in covers if cover.mixture is not None]
+    modes = max(int(np.sum(cover.peaks.shares > NEGLIGIBLE)) for cover in covers) if covers else 0
     found = f"the scan found {modes} {'mode' if modes == 1 else 'modes'}"
     if modes <= 1 and not any(cover.rough.any() for cover in covers):
         pairs = list(zip(scans, trials(ADAPTIVE), strict=True))

@@ -20,11 +20,14 @@ from rocopt.inference.search.finder import NEGLIGIBLE, Search
 from rocopt.inference.search.landscape import AxisMask, HostPoints, Landscape
 from rocopt.inference.search.mixture import BLOCK, MOST_COMPONENTS, Mixture, degrees_of_freedom
 from rocopt.inference.search.peaks import Peaks, Starts, climb_all
+from rocopt.inference.status import Status
 
 #: A t density fits a normal one best at about this share of its width.
 _T_SCALE = 0.9
 #: The shares that are kept for the prior, for the backgrounds, and for the wider copies.
 _PRIOR_SHARE, _BACKGROUND_SHARE, _WIDE_SHARE = 0.05, 0.05, 0.06
+#: The share of the mass in peaks that were reached only once, past which a search has not settled.
+_MOST_UNSURE = 0.1
 _ROUNDS, _PATIENCE, _NEW_COMPONENTS = 30, 3, 6
 
 
@@ -32,16 +35,16 @@ class Cover(NamedTuple):
     """All that is known of one dataset's posterior before any of its own random numbers are used.
 
     Attributes:
-        mixture: None if no point had any density.
+        mixture: None if there is no posterior to cover.
         efficiency: The effective share of the mixture's importance weights.
-        unsure: See `Search.unsure`.
+        status: Why the search failed, if it did.
     """
 
     peaks: Peaks
     rough: AxisMask
     mixture: Mixture | None
     efficiency: float
-    unsure: float
+    status: Status
 
 
 @one_blas_thread()
@@ -62,13 +65,14 @@ def covers(landscape: Landscape, lanes: list[int], breadth: int) -> dict[int, Co
 
 def _cover(search: Search) -> Generator[Starts, Peaks, Cover]:
     yield from search.run()
-    if not len(search.peaks.hits):
-        return Cover(search.peaks, search.rough, None, 0.0, 1.0)
+    if not len(search.peaks.hits) or search.endless:
+        status = Status.IMPROPER if len(search.peaks.hits) else Status.NO_DENSITY
+        return Cover(search.peaks, search.rough, None, 0.0, status)
     landscape, size, rng = search.landscape, search.size, np.random.default_rng(0)
     # A broad search is made for a long chain, which repays a better fit.
     good, points = (0.1 if search.breadth == 1 else 0.3), BLOCK * math.ceil(size**2 / 32)
     mixture, floors = _first_mixture(search)
-    best, waited, most_points = 0.0, 0, points * min(search.breadth**2, 4)
+    efficiency, best, waited, most_points = 0.0, 0.0, 0, points * min(search.breadth**2, 4)
     if search.crowded and search.peaks.shares[0] < 0.9:  # there are too many peaks to fit them all
         good /= 3
     for _ in range(_ROUNDS):
@@ -97,14 +101,15 @@ def _cover(search: Search) -> Generator[Starts, Peaks, Cover]:
             )  # for FBF(½)
             shares = np.maximum(0.8 * masses + 0.2 * mixture.shares, floors)
             mixture = mixture.changed(mixture.loc, mixture.root, shares)
-            return Cover(search.peaks, search.rough, mixture, efficiency, search.unsure)
+            break
 
         heaviest = drawn.y[:, np.argsort(-weights)[:_NEW_COMPONENTS]]
         ends = yield from search.climb(heaviest, search.peaks.root[0] / 2)
         mixture = _grown(mixture, heaviest, ends, search.peaks)
         floors = np.append(floors, np.zeros(len(mixture.shares) - len(floors)))
         mixture, floors = _refitted(mixture, floors, drawn.y, weights)
-    return Cover(search.peaks, search.rough, mixture, best / 2, search.unsure)
+    status = Status.MISSED_MASS if search.unsure > _MOST_UNSURE else Status.OK
+    return Cover(search.peaks, search.rough, mixture, efficiency, status)
 
 
 def _first_mixture(search: Search) -> tuple[Mixture, PerRow]:

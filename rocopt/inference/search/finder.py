@@ -29,7 +29,8 @@ Climbing = Generator[Starts, Peaks, None]
 _FIRST_CLIMBS, _LATER_CLIMBS, _SCAN_CLIMBS = 16, 16, 22
 #: The points of a scan for each cell that can hold a peak, and its most pieces, at a breadth of 1.
 _POINTS_PER_CELL, _MOST_PIECES = 4, 128
-_LINE_POINTS, _EXPLAINING = 64, 12
+#: The points on a line, the peaks that are asked to explain a point, and the rounds of exploring.
+_LINE_POINTS, _EXPLAINING, _MOST_ROUNDS = 64, 12, 12
 #: The share of the mass under which a peak is of no account.
 NEGLIGIBLE = 1e-3
 
@@ -89,6 +90,21 @@ class Search:
         alone = (peaks.hits < 2) & ((near | near.T).sum(0) < 2)
         return float(peaks.shares[alone & peaks.smooth & ~covered].sum())
 
+    @property
+    def endless(self) -> bool:
+        """Whether an improper prior leaves as much mass far from the best peak as near it."""
+        improper, best = ~self.landscape.space.mask("proper"), self.peaks.take(slice(1))
+        if not improper.any():
+            return False
+        axes = np.diag(np.linalg.norm(best.root[0], axis=1))
+        rays = np.hstack([axes, best.root[0]]) * improper[:, None]
+        rays, reaches = np.hstack([rays, -rays]), 30 * 4.0 ** np.arange(12)
+        rays = rays[:, rays.any(0)]
+        y = (best.loc.T[..., None] + rays[..., None] * reaches).reshape(self.size, -1)
+        values = self.landscape.at(self.lane, y).log_posterior(self.landscape.power)
+        masses = values.reshape(-1, len(reaches)) + np.log(reaches) - best.height
+        return any((ray[np.isfinite(ray)][-1:] > 0).any() for ray in masses)
+
     def _graded(self, y: HostPoints, found: Values, count: int) -> HostPoints:
         """Some of the points, from the best to the worst, with most of them near the best."""
         values = found.log_posterior(self.landscape.power)
@@ -133,17 +149,17 @@ class Search:
 
     def _explore(self) -> Climbing:
         """Climb from more points of the prior, until some rounds in a row have found nothing."""
-        quiet = 0
-        for _ in range(12 * self.breadth):
-            known = self._count_of_note()
-            y = np.hstack([self.bank.of_prior(self.lane, next(self._pieces)) for _ in range(2)])
-            y = np.hstack([y, self.bank.near_centre(y[:, : PIECE // 4])])
+        quiet, climbs = 0, round(_LATER_CLIMBS * math.sqrt(self.breadth))
+        for _ in range(_MOST_ROUNDS):
+            known, numbers = self._count_of_note(), itertools.islice(self._pieces, 2 * self.breadth)
+            y = np.hstack([self.bank.of_prior(self.lane, number) for number in numbers])
+            y = np.hstack([y, self.bank.near_centre(y[:, : y.shape[1] // 8])])
             found = self.landscape.at(self.lane, y)
-            starts = [pick(y, found, _LATER_CLIMBS) for pick in (self._graded, self._unexplained)]
+            starts = [pick(y, found, climbs) for pick in (self._graded, self._unexplained)]
             yield from self.climb(np.hstack(starts), self._narrow)
             nothing_new = known and self._count_of_note() <= known and self.unsure < 0.01
             quiet = quiet + 1 if nothing_new else 0
-            if quiet >= self.breadth * (2 if known == 1 else 3):
+            if quiet >= (2 if known == 1 else 3):
                 return
 
     def _count_of_note(self) -> int:
