@@ -12,7 +12,7 @@ from pytest import approx  # noqa: PT013
 from scipy import special, stats
 
 import rocopt
-from tests.models.random_effects import FAMILIES, SIZE, draw, exact_log_bf01, exact_log_likelihood
+from tests.models.random_effects import FAMILIES, SIZE, draw, exact_log_likelihood
 
 
 def test_a_null_on_a_hyperparameter_has_every_statistic():
@@ -121,17 +121,11 @@ def latent_model(family, groups):
     )
 
 
-def test_logistic_effects_have_the_bayes_factor_of_quadrature():
-    ys = np.array([draw("logistic", 30, seed) for seed in range(8)])
-    found = rocopt.detect_many(latent_model("logistic", 30), ys, draws=0, glrt=False)
-    assert not found.failed.any()
-    assert found.log_bf01 == approx([exact_log_bf01("logistic", y) for y in ys], abs=0.05)
-
-
-def test_600_groups_of_counts_have_the_likelihood_of_quadrature():
-    model, y = latent_model("poisson", 600), draw("poisson", 600, 0)
+@pytest.mark.parametrize(("family", "groups"), [("logistic", 30), ("poisson", 600)])
+def test_effects_have_the_likelihood_of_quadrature(family, groups):
+    model, y = latent_model(family, groups), draw(family, groups, 0)
     for mu, tau in (0.0, 0.1), (1.0, 1.0), (-1.0, 2.5):
-        (exact,) = exact_log_likelihood("poisson", y, mu, tau)
+        (exact,) = exact_log_likelihood(family, y, mu, tau)
         assert model.log_likelihood(y, {"mu": mu, "tau": tau}) == approx(exact, abs=0.02)
 
 

@@ -124,7 +124,7 @@ class Hierarchy:
         if self.pinned is None:
             return 0
         layers = filter(None, (self.pinned, self.pinned.inner))
-        kept = sum(x.nodes(self.level) * x.count * (x.dimension + 4) for x in layers)
+        kept = sum(x.nodes(self.level) * x.count * (x.dimension + 2) for x in layers)
         return 8 * (32 * self.pinned.term_count + kept)
 
     def summarise(self, xs: Datasets) -> Grouped:

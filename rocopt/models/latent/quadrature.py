@@ -22,33 +22,33 @@ from rocopt.models.latent.peaks import Peaks, find_peaks, highest
 
 Carry = TypeVar("Carry")
 
-#: A finite stand-in for the log of 0, and how far below its peak a node has no weight.
+#: A finite stand-in for the log of 0, and how far below the integral a node has no weight.
 _NOTHING, _NEGLIGIBLE = -1e300, 200.0
 
 
 def log_integrals(integrand: Integrand, level: int) -> PerBlock:
     """The log of each block's integral, by the rule of that `level`.
 
-    Derivatives are the integrals of the integrand's, by the same nodes. They are taken with care,
-    since a node of no weight, at which something overflows, would make them NaN.
+    Its derivative is the posterior mean of the log integrand's, by the same nodes. So the search
+    for the peaks is never differentiated.
     """
 
     @jax.custom_jvp
-    def integral(*known: Array) -> PerBlock:
-        return _integrate(replace(integrand, known=known), level, careful=False)
+    def integral(peaks: Peaks, known: Sequence[Array]) -> PerBlock:
+        return _integrate(replace(integrand, known=known), level, peaks)
 
     @partial(integral.defjvp, symbolic_zeros=True)
-    def jvp_rule(known: Sequence[Array], tangents: Sequence[Array]) -> tuple[PerBlock, PerBlock]:
-        moved = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+    def jvp_rule(primals: tuple[Peaks, Sequence[Array]], tangents: tuple) -> tuple[Array, Array]:
+        (peaks, known), value = primals, integral(*primals)
+        moved = {i: t for i, t in enumerate(tangents[1]) if not isinstance(t, SymbolicZero)}
 
-        def of_moved(*values: Array) -> PerBlock:
-            given = dict(zip(moved, values, strict=True))
+        def ratio(given: dict[int, Array]) -> PerBlock:
             arrays = [given.get(i, array) for i, array in enumerate(known)]
-            return _integrate(replace(integrand, known=arrays), level, careful=True)
+            return _ratio(replace(integrand, known=arrays), level, peaks, value)
 
-        return jax.jvp(of_moved, [known[i] for i in moved], [tangents[i] for i in moved])
+        return value, jax.jvp(ratio, ({i: known[i] for i in moved},), (moved,))[1]
 
-    return integral(*integrand.known)
+    return integral(find_peaks(integrand.frozen(), level), list(integrand.known))
 
 
 def draw_point(integrand: Integrand, level: int, keys: Keys) -> Point:
@@ -72,32 +72,36 @@ def draw_point(integrand: Integrand, level: int, keys: Keys) -> Point:
     return _over_nodes(integrand, level, peaks, keep, start, shift.astype(float))[2]
 
 
-def _integrate(integrand: Integrand, level: int, careful: bool) -> PerBlock:
-    frozen = integrand.frozen()
-    peaks = find_peaks(frozen, level)
-    if not integrand.blocks.dimension and not careful:
+def _integrate(integrand: Integrand, level: int, peaks: Peaks) -> PerBlock:
+    if not integrand.blocks.dimension:
         return jax.nn.logsumexp(peaks.value, 0)
-    if careful:
-        floor, anchor = peaks.value.max(0) - _NEGLIGIBLE, highest(frozen, peaks)
 
     def add(carry: tuple[PerBlock, PerBlock], point: Point, log_weight: PerBlock) -> tuple:
         """A running sum, in units of its largest term so far."""
-        if careful:
-            counts = frozen(point) > floor
-            value = integrand(integrand.blocks.choose(counts, point, anchor))
-            value = jnp.where(counts, value, -jnp.inf)
-        else:
-            value = integrand(point)
-        (top, total), value = carry, jnp.maximum(value + log_weight, 2 * _NOTHING)
-        rises = value > top
-        ratio = jnp.exp(jnp.where(rises, top - value, value - top))
-        return jnp.where(rises, value, top), jnp.where(rises, total * ratio + 1, total + ratio)
+        (top, total), value = carry, integrand(point) + log_weight
+        ratio = jnp.exp(-jnp.abs(value - top))
+        return jnp.maximum(value, top), jnp.where(value > top, total * ratio + 1, total + ratio)
 
-    start = jnp.full_like(peaks.value[0], _NOTHING), jnp.ones_like(peaks.value[0])
-    # Reverse mode would otherwise keep every term at every node.
-    step = jax.checkpoint(add, prevent_cse=False) if careful else add
-    top, total = _over_nodes(integrand, level, peaks, step, start)
-    return jnp.where(top > _NOTHING, top + jnp.log(total), -jnp.inf)
+    start = jnp.full_like(peaks.value[0], _NOTHING), jnp.zeros_like(peaks.value[0])
+    top, total = _over_nodes(integrand, level, peaks, add, start)
+    return top + jnp.log(total)
+
+
+def _ratio(integrand: Integrand, level: int, peaks: Peaks, log_integral: PerBlock) -> PerBlock:
+    """The integral over a given value of it, in a form that reverse mode can differentiate.
+
+    A node of no weight, at which something overflows or is impossible, would make the derivatives
+    NaN. The highest peak is evaluated in its place.
+    """
+    frozen, anchor = integrand.frozen(), highest(integrand, peaks)
+
+    @partial(jax.checkpoint, prevent_cse=False)  # or every term would be kept, at every node
+    def add(total: PerBlock, point: Point, log_weight: PerBlock) -> PerBlock:
+        counts = frozen(point) + log_weight > log_integral - _NEGLIGIBLE
+        value = integrand(integrand.blocks.choose(counts, point, anchor))
+        return total + jnp.exp(jnp.where(counts, value + log_weight - log_integral, -jnp.inf))
+
+    return _over_nodes(integrand, level, peaks, add, jnp.zeros_like(log_integral))
 
 
 def _over_nodes(
