@@ -4,6 +4,7 @@
 USUAL = (
     "sampling",
     "user_models",
+    "hierarchies",
     "features",
     "commands",
     "accuracy",
@@ -18,7 +19,14 @@ USUAL = (
     "gpu",
 )
 #: Each of these takes many minutes, so it runs only when it is named.
-SLOW = ("composite_references", "million", "imaging_pca")
+SLOW = (
+    "evidence",
+    "searches",
+    "radial_velocities",
+    "composite_references",
+    "million",
+    "imaging_pca",
+)
 
 #: These need real images, in the folder that the environment variable names.
 ON_REAL_IMAGES = ("imaging_field", "imaging_pca")
@@ -30,6 +38,7 @@ ON_GPU = ("gpu",)
 SECTIONS = {
     "Sampling": ("sampling", "shapes", "crossover"),
     "Users' models": ("user_models",),
+    "Many modes and hierarchies": ("evidence", "searches", "radial_velocities", "hierarchies"),
     "Features": (
         "features",
         "commands",

@@ -24,7 +24,7 @@ CASES = [
 def row(family, groups, centred):
     ys = np.array([draw(family, groups, seed) for seed in range(sized(32, 4))])
     model = effects_model(family, groups, centred)
-    job = partial(rocopt.detect_many, model, ys, draws=0, glrt=False, engine="adaptive")
+    job = partial(rocopt.detect_many, model, ys, draws=0, glrt=False)
     job()
     found, _, seconds = timed(job)
     errors = found.log_bf01 - [exact_log_bf01(family, y) for y in ys]

@@ -19,7 +19,7 @@ def operations(traced: ClosedJaxpr | Jaxpr) -> float:
             total += turns * sum(map(operations, bodies))
         elif name not in _FREE:
             shapes = [getattr(v.aval, "shape", ()) for v in (*equation.invars, *equation.outvars)]
-            work = max(map(math.prod, shapes), default=0)
+            work: float = max(map(math.prod, shapes), default=0)
             if name == "dot_general":
                 summed = math.prod(shapes[0][i] for i in settings["dimension_numbers"][0][0])
                 work = math.prod(shapes[-1]) * max(summed / _TERMS, 1)

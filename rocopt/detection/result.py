@@ -24,6 +24,7 @@ from rocopt.detectors.lr_distribution import LrDistribution
 from rocopt.detectors.needs import require_likelihood_ratio, require_proper
 from rocopt.detectors.scoring import scored_as_tuned
 from rocopt.inference.chains.lr_chain import LrChain
+from rocopt.inference.engines.choice import Choice
 from rocopt.inference.reruns import BeyondReach
 from rocopt.inference.results import CHAIN, EVIDENCE, MAXIMUM, Maxima
 from rocopt.inference.status import Status, Statuses, explain, first_failure
@@ -274,6 +275,16 @@ class Detection:
         """The number of divergent NUTS transitions."""
         divergences = self._analysed.posterior.divergences
         return self._out(np.zeros(self._lanes.count, int) if divergences is None else divergences)
+
+    @property
+    def engines(self) -> tuple[str, str]:
+        """The engines that were chosen for H0 and H1. A dataset that failed went on to others."""
+        return self._lanes.options.engine_names(self._analysed.model)
+
+    @property
+    def checks(self) -> str:
+        """Which engines were held against each other on these data, and what was skipped."""
+        return (self._lanes.options.choice or Choice()).checks
 
     @property
     def status(self) -> Result:

@@ -66,7 +66,7 @@ def sample(
     seed: int = 0,
     *,
     keep_params: bool = True,
-    engine: Engine | None = None,
+    engine: Engine | str | None = None,
     batch_size: int | None = None,
     out: Folder | None = None,
     executor: Client | None = None,
@@ -81,7 +81,7 @@ def sample(
         sampler: "slice", "nuts", or "auto" to choose for each dataset.
         seed: With a dataset's index, it fixes that dataset's random stream.
         keep_params: False keeps only log LR.
-        engine: An engine of your own, to try before the built-in ones.
+        engine: "adaptive", "scan" or "smc", to use that alone; or one of your own, to try first.
         batch_size: Datasets to run at once. By default it is sized for the device.
         out: A folder to save the chains in as they finish. The same call resumes it.
         executor: A Dask client to run on.

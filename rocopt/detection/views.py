@@ -41,7 +41,7 @@ def summary_rows(found: Found, estimates: dict[str, str], draws: int) -> dict[st
         f"{draws:,} in {found.chains} chains; {found.ess:,.0f} effective; "
         f"R-hat {found.rhat:.3f}; {found.divergences:,} divergences"
     )
-    return rows
+    return rows | ({"Checks": found.checks} if found.checks else {})
 
 
 def first_rows(found: Found) -> tuple[list[str], list[list[str]]]:

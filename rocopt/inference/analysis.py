@@ -43,7 +43,8 @@ def analyse(model: BaseModel, summaries: Summaries, streams: Streams, stages: St
         stages: What to compute.
     """
     width = streams.shape[1]
-    outcomes, attempts = {}, np.ones(width, np.int8)
+    outcomes: dict[str, Outcome] = {}
+    attempts = np.ones(width, np.int8)
     ladders = {stage: stages.options.engines(stage) for stage in stages.names}
     for ladder in dict.fromkeys(ladders.values()):
         wanted = {stage: np.ones(width, bool) for stage in ladders if ladders[stage] == ladder}

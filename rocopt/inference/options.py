@@ -65,6 +65,13 @@ class Options:
             options if engine in (None, "auto") else replace(options, engine=named(model, engine))
         )
 
+    def engine_names(self, model: BaseModel) -> tuple[str, str]:
+        """Those that a dataset is first offered to, under H0 and H1."""
+        if self.engine is None and not model.guided:
+            return (self.choice or Choice()).posterior
+        name = "guided" if self.engine is None else str(self.engine)
+        return name, name
+
     def engine_settings(self) -> dict[str, Any]:
         """The user's engine and the pilot's choice, as plain values. Defaults are left out."""
         own = self.engine if isinstance(self.engine, str | None) else repr(self.engine)

@@ -22,7 +22,7 @@ _FAR, _NEWTON_STEPS = 6.0, 6
 
 
 def with_exact_tail(site: dist.Distribution) -> dist.Distribution:
-    """The same distribution, as a `FarTail` if it is a normal one whose constants cut it far out."""
+    """The same distribution, as a `FarTail` if it is a normal one that constants cut far out."""
     if isinstance(site, dist.ExpandedDistribution):
         base = with_exact_tail(site.base_dist)
         return site if base is site.base_dist else base.expand(site.batch_shape)

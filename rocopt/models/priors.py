@@ -17,6 +17,7 @@ from rocopt.compute.axes import PyTree
 from rocopt.compute.lanes import unrolled_sum
 from rocopt.compute.nodes import Node
 from rocopt.models.axes import Params, PriorLike
+from rocopt.models.far_tails import with_exact_tail
 
 #: The internal name of the parameter of a prior that is one distribution, not a dict.
 UNNAMED = "eta"
@@ -129,7 +130,7 @@ class IndependentPrior(Prior):
                     f"as numpyro.distributions.Normal(0.0, 1.0); got {site!r}."
                 )
         # Whole numbers, as in Normal(0, 1), are real parameters too.
-        sites = _as_numpy(sites)
+        sites = _as_numpy({name: with_exact_tail(site) for name, site in sites.items()})
         sites = jax.tree.map(lambda x: np.array(x, np.result_type(x.dtype, float)), sites)
         leaves, self.layout = jax.tree.flatten(sites)
         # NumPyro orders a distribution's arrays differently in each process. Taking them by name

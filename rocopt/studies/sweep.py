@@ -150,7 +150,8 @@ def _model_designs(
     """One design per value, all at the batch width that suits the largest model."""
     signals = [settings.pop("signal", None)] * len(values) if signals is None else signals
     _checked_values(values, len(signals))
-    models, designs = [], []
+    models: list[BaseModel] = []
+    designs: list[Design] = []
     for value, signal in zip(values, signals, strict=True):
         models.append(build(value))
         designs.append(

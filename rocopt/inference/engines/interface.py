@@ -109,6 +109,11 @@ class Problem:
         """The number of lanes."""
         return len(self.active)
 
+    @property
+    def lanes(self) -> list[int]:
+        """The numbers of the active lanes."""
+        return np.flatnonzero(self.active).tolist()
+
     def among(self, lanes: Mask) -> Self:
         """The same problem, with only those of its active lanes that are in `lanes`."""
         return replace(self, active=self.active & lanes)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from rocopt.compute.axes import Indices, Mask, PerRow, PyTree, Streams
+from rocopt.compute.axes import Mask, PerRow, PyTree, Streams
 from rocopt.compute.blas import one_blas_thread
 from rocopt.compute.caches import BoundedCache
 from rocopt.compute.kernels import to_host
@@ -74,8 +74,9 @@ class ScanningEngine(Engine[Covered]):
 
     def prepare(self, problem: Problem) -> tuple[Covered, Statuses]:
         landscape, breadth = Landscape(problem), self.breadth * problem.effort.population
-        summaries, firsts = jax.tree.leaves(to_host(problem.summaries)), {}
-        names = {i: digest(*(x[..., i] for x in summaries)) for i in _lanes(problem.active)}
+        summaries = jax.tree.leaves(to_host(problem.summaries))
+        firsts: dict[str, int] = {}
+        names = {i: digest(*(x[..., i] for x in summaries)) for i in problem.lanes}
         for lane, name in names.items():
             firsts.setdefault(name, lane)
 
@@ -93,7 +94,7 @@ class ScanningEngine(Engine[Covered]):
 
     def typical_point(self, problem: Problem, state: Covered) -> HostVectors:
         u = np.zeros((problem.space.size, problem.width))
-        for lane in _lanes(problem.active):
+        for lane in problem.lanes:
             u[:, lane] = state.landscape.at(lane, state.covers[lane].peaks.loc[:1].T).u[:, 0]
         return u
 
@@ -101,17 +102,17 @@ class ScanningEngine(Engine[Covered]):
     def evidence(self, problem: Problem, state: Covered, asked: Quadrature) -> Integrals:
         size, width, powers = problem.space.size, problem.width, [*asked.powers, problem.power]
         points, kept = max(asked.evaluations, _LEAST_SAMPLES), asked.evaluations // REPLICATES
-        sets = sobol_sets(size + 4, REPLICATES, points // REPLICATES).swapaxes(0, 1)
+        sets = np.asarray(sobol_sets(size + 4, REPLICATES, points // REPLICATES)).swapaxes(0, 1)
         samples = np.zeros((size + 2, REPLICATES, kept if asked.keep_samples else 0, width))
 
         def one_round(keys: Streams, lanes: Mask, keep: bool = False) -> Round:
             found = Round.empty(width, len(powers), points)
-            for lane in _lanes(lanes):
+            for lane in problem.among(lanes).lanes:
                 shifts = _words(generator(keys[:, lane]), size, REPLICATES)[..., None]
                 values, log_ratio = _draw(state, lane, (sets ^ shifts).reshape(size + 4, -1))
                 log_weight = log_ratio + problem.power * values.log_likelihood
-                parts = (x.reshape(REPLICATES, -1) for x in (log_ratio, values.log_likelihood))
-                found.put(lane, Evidence.of_samples(*parts, powers), log_weight)
+                ratio, value = np.reshape([log_ratio, values.log_likelihood], (2, REPLICATES, -1))
+                found.put(lane, Evidence.of_samples(ratio, value, powers), log_weight)
                 if keep:
                     rows = np.vstack([values.u, values.log_likelihood, log_weight])
                     samples[..., lane] = rows.reshape(size + 2, REPLICATES, -1)[..., :kept]
@@ -119,7 +120,7 @@ class ScanningEngine(Engine[Covered]):
 
         def log_density(u: HostVectors) -> PerRow:
             found = np.full(width, np.nan)
-            for lane in _lanes(problem.active):
+            for lane in problem.lanes:
                 y, log_jacobian = state.landscape.from_u(lane, u[:, lane, None])
                 found[lane] = (state.covers[lane].mixture.log_density(y) + log_jacobian)[0]  # type: ignore[union-attr]
             return found
@@ -135,7 +136,7 @@ class ScanningEngine(Engine[Covered]):
     def chain(self, problem: Problem, state: Covered, draws: int) -> Chain:
         size, steps = problem.space.size, draws + _BURN_IN
         keys, offers = branch(problem.keys, Use.CHAIN), Offers.empty(steps, size, problem.width)
-        for lane in _lanes(problem.active):
+        for lane in problem.lanes:
             rng, wanted = generator(keys[:, lane]), 0.8 / max(state.covers[lane].efficiency, 1e-3)
             tries = math.ceil(min(wanted, _MOST_TRIES)) << problem.effort.log2_thinning
             for first in range(0, steps, 2 * BLOCK):
@@ -155,7 +156,7 @@ class ScanningEngine(Engine[Covered]):
     ) -> tuple[Maximum, Statuses]:
         """Climbs of the likelihood from the likeliest peaks, and a last one from the best."""
         size, wanted = problem.space.size, {}
-        for lane in _lanes(problem.active):
+        for lane in problem.lanes:
             peaks = state.covers[lane].peaks
             likeliest = peaks.take(np.argsort(-peaks.log_likelihood)[:_CANDIDATES])
             wanted[lane] = Starts(likeliest.loc.T, likeliest.root[0] / 2)
@@ -175,10 +176,6 @@ def model_key(model: PyTree) -> Hashable:
     """Equal for pinned models that compute the same thing."""
     leaves, structure = jax.tree.flatten(model)
     return structure, digest(*leaves)
-
-
-def _lanes(mask: Mask) -> Indices:
-    return np.flatnonzero(mask).tolist()
 
 
 def _words(rng: np.random.Generator, size: int, count: int) -> Words:

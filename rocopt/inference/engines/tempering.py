@@ -80,7 +80,7 @@ class TemperingEngine(Engine[dict[int, _Run]]):
 
     def prepare(self, problem: Problem) -> tuple[dict[int, _Run], Statuses]:
         keys, status = branch(problem.keys, Use.WARM_UP), np.zeros(problem.width, np.int8)
-        runs = {i: _anneal(problem, i, keys[:, i]) for i in np.flatnonzero(problem.active).tolist()}
+        runs = {i: _anneal(problem, i, keys[:, i]) for i in problem.lanes}
         for lane, run in runs.items():
             if run.rungs[-1].power < problem.power:
                 status[lane] = Status.UNFINISHED if len(run.rungs) > 1 else Status.NO_DENSITY
@@ -102,7 +102,7 @@ class TemperingEngine(Engine[dict[int, _Run]]):
             return found
 
         def another_round(keys: Streams, lanes: Mask) -> Round:
-            return of_runs({i: _anneal(problem, i, keys[:, i]) for i in np.flatnonzero(lanes)})
+            return of_runs({i: _anneal(problem, i, keys[:, i]) for i in problem.among(lanes).lanes})
 
         evidence, status, _ = until_precise(problem, asked, of_runs(state), another_round)
         records = np.zeros((REPLICATES, problem.space.size + 1, count, problem.width))
@@ -116,7 +116,7 @@ class TemperingEngine(Engine[dict[int, _Run]]):
         """Each draw is a particle, picked by weight and then moved."""
         keys = branch(problem.keys, Use.CHAIN)
         records = np.full((draws, problem.space.size + 1, problem.width), np.nan)
-        for lane in np.flatnonzero(problem.active):
+        for lane in problem.lanes:
             run, rng, groups = state[lane], generator(keys[:, lane]), math.ceil(draws / _PARTICLES)
             owners = rng.choice(REPLICATES, (groups, _PARTICLES), p=softmax(run.rungs[-1].log_z))
             picked = run.particles[owners, :, rng.integers(_PARTICLES, size=owners.shape)].mT
@@ -132,7 +132,7 @@ class TemperingEngine(Engine[dict[int, _Run]]):
         start = np.zeros((problem.space.size, problem.width))
         root = repeated(np.eye(problem.space.size), problem.width)
         for lane, run in state.items():
-            records = np.hstack(run.particles)
+            records = np.concatenate(run.particles, 1)
             start[:, lane], root[..., lane] = (
                 records[:-1, records[-1].argmax()],
                 run.fit.root[..., 0],
@@ -157,7 +157,9 @@ def _anneal(problem: Problem, lane: int, key: np.ndarray) -> _Run:
         running = softmax(log_weights, 1).cumsum(1)
         picks = [row.searchsorted(comb * row[-1]) for row, comb in zip(running, combs, strict=True)]
         particles = np.take_along_axis(particles, np.array(picks)[:, None], 2)
-        fit = to_host(_fit(problem.model, np.hstack(particles[:, :-1])[..., None], h=problem.h))
+        fit = to_host(
+            _fit(problem.model, np.concatenate(particles[:, :-1], 1)[..., None], h=problem.h)
+        )
         particles = _moved(problem, lane, particles, fit, following, rng)
         log_z = log_z + logsumexp(log_weights, 1) - math.log(_PARTICLES)
         rungs.append(_Rung(following, log_z, particles[:, -1]))
@@ -188,7 +190,7 @@ def _moved(
     moves, everywhere = 4 + 2 * problem.space.size, np.ones(_PARTICLES, bool)
     schedule, moved = Schedule(moves, 0, moves * _TICKS_PER_MOVE), []
     for group in groups:
-        start = fit.loc + offsets(fit.loc, group[:-1], problem.space.mask("circular"))
+        start = fit.loc + offsets(np.asarray(fit.loc), group[:-1], problem.space.mask("circular"))
         keys = rng.integers(2**32, size=(2, _PARTICLES), dtype=np.uint32)
         state = fits, start, keys, everywhere, schedule, power
         records = to_host(slice_chain(problem.model, summaries, *state, h=problem.h, draws=1))[0][0]

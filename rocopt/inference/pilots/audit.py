@@ -59,7 +59,7 @@ class Audit(NamedTuple):
 
     def suspect(self, model: BaseModel, h: int) -> str:
         """The parameter along which the missed peaks are narrowest, for its prior."""
-        labels = []
+        labels: list[str] = []
         for site in model.spaces[h].sites:
             plain = site.free_shape == site.shape
             labels += (

@@ -31,8 +31,10 @@ from rocopt.models.datasets import take
 from rocopt.models.pinning import pinned
 from rocopt.models.simulation import Truths, dataset_shapes, parameter_shapes, truths_of
 
-#: The datasets of a comparison, and of the check of the maxima under each hypothesis.
+#: The most datasets of a comparison, and those of the check of the maxima under each hypothesis.
 _COMPARED, _CLIMBED = 32, 120
+#: Those of a comparison, times the operations in the likelihood.
+_COMPARISON_BUDGET = 1e5
 _WIDEST = 256
 
 # A pilot of simulated data gives the same answer each time, so it runs once in a process.
@@ -66,7 +68,8 @@ def for_study(
             return audited_choice(pilot(), [truths_of(model, None, None), *truths], options.engine)
         if options.engine not in (None, SCAN):
             return Choice()
-        return compared_choice(pilot(), batches(_COMPARED // 2), _COMPARED, whole=False)
+        count = _compared(pilot())
+        return compared_choice(pilot(), batches(count // 2), count, whole=False)
 
     choice = options.choice or _known.get((*inputs, options.engine), choose)
     if options.choice is None:
@@ -85,15 +88,17 @@ def for_data(model: BaseModel, xs: Datasets, count: int, stages: Stages, width: 
     x = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), x)
     if not _needs_pilot(model, stages) or options.engine not in (None, SCAN):
         return stages
-    if count > _COMPARED and _known.get((model_key(model), repr(x)), partial(_simulates, model, x)):
+    pilot = _pilot(model, x, stages, width)
+    most = _compared(pilot)
+    if count > most and _known.get((model_key(model), repr(x)), partial(_simulates, model, x)):
         fresh = replace(stages, options=replace(options, choice=None))
         truths = [truths_of(model, None, None)]
         choice = for_study(model, model, truths, fresh, width).options.choice
     else:
-        pilot = _pilot(model, x, stages, width)
-        rows = np.linspace(0, count - 1, min(count * options.pooled, _COMPARED)).round().astype(int)
-        batches = list(pilot.given(xs, rows[: pilot.width] if count == 1 else rows))
-        choice = compared_choice(pilot, batches, min(count, _COMPARED), count <= _COMPARED)
+        rows = np.linspace(0, count - 1, min(count, most)).round().astype(int)
+        copies = min(options.pooled, pilot.width, most) if count == 1 else 1
+        batches = list(pilot.given(xs, rows.repeat(copies)))
+        choice = compared_choice(pilot, batches, len(rows), whole=count <= most)
     assert choice is not None
     return replace(
         stages, options=replace(options, choice=choice.at_least(options.choice or choice))
@@ -103,6 +108,11 @@ def for_data(model: BaseModel, xs: Datasets, count: int, stages: Stages, width: 
 def _needs_pilot(model: BaseModel, stages: Stages) -> bool:
     """The models that come with rocopt are known to suit their engines."""
     return model.runs_user_code and not model.guided and bool(set(stages.names) - {RATIO})
+
+
+def _compared(pilot: Pilot) -> int:
+    """How many datasets a comparison can afford."""
+    return int(np.clip(_COMPARISON_BUDGET / pilot.cost, 2, _COMPARED))
 
 
 def _simulates(model: BaseModel, x: DatasetShapes) -> bool:

@@ -38,7 +38,7 @@ class Bank:
         copy, part = divmod(number, _PIECES)
         words = sobol_sets(size, 1, PIECE * _PIECES)[0, :, part * PIECE :][:, :PIECE]
         mask = np.random.default_rng(copy).integers(2**32, size=(size, 1), dtype=np.uint32)
-        v = ((words ^ mask) + 0.5) * 2.0**-32
+        v = (np.asarray(words ^ mask) + 0.5) * 2.0**-32
         logits = np.log(v / (1 - v))
         u = [np.interp(row, _KNOTS, q) for row, q in zip(logits, self._quantiles, strict=True)]
         return logits / LOGISTIC_SD, math.pi * (2 * v - 1), np.stack(u)

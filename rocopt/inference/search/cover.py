@@ -124,8 +124,8 @@ def _first_mixture(search: Search) -> tuple[Mixture, PerRow]:
         np.linalg.cholesky(space.covariance) * spread,
     )
 
-    floors = [_BACKGROUND_SHARE / len(backgrounds) for _ in backgrounds]
-    floors = np.concatenate([floors, [_PRIOR_SHARE], _WIDE_SHARE * wide.shares, 0 * peaks.shares])
+    each = [_BACKGROUND_SHARE / len(backgrounds) for _ in backgrounds]
+    floors = np.concatenate([each, [_PRIOR_SHARE], _WIDE_SHARE * wide.shares, 0 * peaks.shares])
     shares = np.append(floors[: -len(peaks.hits)], peaks.shares**0.8 / np.sum(peaks.shares**0.8))
     shares[: len(backgrounds)] *= 1 if peaks.shares[0] > 0.9 else 20
     loc = np.vstack([*(b.loc for b in backgrounds), prior[0], wide.loc, peaks.loc])
@@ -159,7 +159,7 @@ def _refitted(
     parts = mixture.densities(y)
     parts = np.nan_to_num(parts * (weights / weights.sum() / parts.sum(0)))
     masses, loc, root = parts.sum(1), mixture.loc.copy(), mixture.root.copy()
-    for k in np.flatnonzero((floors == 0) & (masses > 1e-6)):
+    for k in np.flatnonzero((floors == 0) & (masses > 1e-6)).tolist():
         own, z = parts[k] / masses[k], mixture.whitened(k, y)
         trust = 1 / (1 + (size + 2) * (own @ own))  # the old fit counts as size + 2 points
         own = own * (dof + size) / (dof + np.square(z).sum(0))

@@ -63,7 +63,7 @@ class Search:
         self.peaks = first.distinct(self.circular)
         if len(self.peaks.hits):
             self.rough = self._rough_axes()
-        self.crowded = self.rough.any() and len(self.peaks.hits) > 0.6 * _FIRST_CLIMBS
+        self.crowded = bool(self.rough.any()) and len(self.peaks.hits) > 0.6 * _FIRST_CLIMBS
         if self.rough.any():
             yield from self._scan_rough_axes()
         if not (self.crowded and self.backgrounds):
@@ -196,7 +196,8 @@ class Search:
             climbs = round(_SCAN_CLIMBS * (total * self.breadth) ** 0.25)
             y, ceiling, along = self._best(pieces, climbs, background.axis)
             scanned.append(along)
-            self.backgrounds = [*others, background.with_histogram(*np.hstack(scanned), ceiling)]
+            places, values = np.hstack(scanned)
+            self.backgrounds = [*others, background.with_histogram(places, values, ceiling)]
             yield from self.climb(y, background.peak_root)
             if self.unsure < 0.03:
                 return

@@ -23,6 +23,7 @@ from numpyro.primitives import Messenger
 
 from rocopt.compute.axes import PyTree
 from rocopt.models.axes import Dataset
+from rocopt.models.far_tails import with_exact_tail
 from rocopt.models.priors import Visit, Visitor
 
 #: NumPyro's record of one site, which handlers read and change.
@@ -197,7 +198,7 @@ def _expand(site: Message) -> None:
     """Widen a site's distribution to its `sample_shape` and its observed value, as a plate does."""
     if not _is_sample(site):
         return
-    distribution = site["fn"]
+    distribution = with_exact_tail(site["fn"])
     shape = site["kwargs"]["sample_shape"] + tuple(distribution.batch_shape)
     if site["value"] is not None:
         value_shape = jnp.shape(site["value"])
