@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from benchmarks import page
-from benchmarks.catalogue import IMAGES_VARIABLE, ON_GPU, ON_REAL_IMAGES, SLOW, USUAL
+from benchmarks.catalogue import ON_GPU, ON_REAL_DATA, SLOW, USUAL
 from benchmarks.sizes import QUICK_VARIABLE
 
 
@@ -34,8 +34,8 @@ def main():
     failed = []
     for name in chosen.names:
         print(f"\n== {name}", flush=True)
-        if name in ON_REAL_IMAGES and not os.environ.get(IMAGES_VARIABLE):
-            print(f"Skipped: {IMAGES_VARIABLE} names no folder of images.", flush=True)
+        if name in ON_REAL_DATA and not os.environ.get(ON_REAL_DATA[name]):
+            print(f"Skipped: {ON_REAL_DATA[name]} names no folder of data.", flush=True)
         elif not succeeds(name, chosen.quick):
             failed.append(name)
     if not chosen.quick:

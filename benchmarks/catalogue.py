@@ -28,9 +28,13 @@ SLOW = (
     "imaging_pca",
 )
 
-#: These need real images, in the folder that the environment variable names.
-ON_REAL_IMAGES = ("imaging_field", "imaging_pca")
-IMAGES_VARIABLE = "ROCOPT_BETA_PICTORIS"
+#: These need real data, in the folder that an environment variable names.
+IMAGES_VARIABLE, SERIES_VARIABLE = "ROCOPT_BETA_PICTORIS", "ROCOPT_EPRV3"
+ON_REAL_DATA = {
+    "imaging_field": IMAGES_VARIABLE,
+    "imaging_pca": IMAGES_VARIABLE,
+    "radial_velocities": SERIES_VARIABLE,
+}
 
 #: These need a GPU, and skip themselves without one. The others run on the CPU.
 ON_GPU = ("gpu",)

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import integrate, stats
 
 import rocopt
+from benchmarks.catalogue import SERIES_VARIABLE
 from benchmarks.sizes import sized
 from benchmarks.timing import timed
 from examples.radial_velocity import ANY_PERIOD, MOST_JITTER, MOST_OFFSET, model
 
-SERIES_VARIABLE = "ROCOPT_EPRV3"
 #: log10 of the evidence by series, from Nelson et al., arXiv:1806.04683. With planets it is the
 #: median, the least and the greatest of three of the challenge's methods.
 NO_PLANET = {1: -211.98, 2: -197.11, 3: -169.65}
@@ -85,9 +85,6 @@ def searched(series, planets, prior):
 
 
 def measure():
-    if not os.environ.get(SERIES_VARIABLE):
-        print(f"Skipped: {SERIES_VARIABLE} names no folder of radial velocities.", flush=True)
-        return
     for series, published in NO_PLANET.items():
         ours = log_evidence_of_no_planet(*read(series)[:3]) / np.log(10)
         yield "none", {"Series": series, "Published": f"{published}", "Quadrature": f"{ours:.2f}"}

@@ -25,6 +25,8 @@ from rocopt.compute.platform import current_device, on_cpu
 PEERS = {
     "NumPyro": ("numpyro", "numpyro"),
     "BlackJAX": ("blackjax", "blackjax"),
+    "dynesty": ("dynesty", "dynesty"),
+    "nautilus": ("nautilus", "nautilus-sampler"),
     "scikit-learn": ("sklearn", "scikit-learn"),
     "vip_hci": ("vip_hci", "vip_hci"),
 }

@@ -10,10 +10,10 @@ from scipy import optimize, stats
 
 from rocopt.base.arguments import one_of, positive, probability
 from rocopt.base.display import Table, Tabular
+from rocopt.compute.blas import one_blas_thread
 from rocopt.imaging.injection import trial_rings
 from rocopt.imaging.maps import Search
 from rocopt.imaging.reduction import Products
-from rocopt.imaging.scores import one_blas_thread
 from rocopt.imaging.writing import refuse_to_replace, write_table
 
 FIVE_SIGMA = 2.87e-7
@@ -79,7 +79,7 @@ class ContrastCurve(Tabular):
         return Table(self.label, header, rows, notes=notes)
 
 
-@one_blas_thread
+@one_blas_thread()
 def contrast_curve(
     found: Search,
     pfa: float = FIVE_SIGMA,

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rocopt.base.arguments import one_of
+from rocopt.compute.blas import one_blas_thread
 from rocopt.imaging.maps import Search
-from rocopt.imaging.scores import Scores, one_blas_thread
+from rocopt.imaging.scores import Scores
 from rocopt.imaging.units import without_unit
 from rocopt.roc import Curve, roc_curve
 
@@ -66,7 +67,7 @@ class Injections:
         )
 
 
-@one_blas_thread
+@one_blas_thread()
 def inject(found: Search, flux: ArrayLike, separations: ArrayLike | None = None) -> Injections:
     """Score positions one FWHM apart on rings, without and with a source.
 

@@ -13,12 +13,13 @@ import numpyro.distributions as dist
 
 from rocopt.base.arguments import positive, seed_number
 from rocopt.base.display import Table, Tabular
+from rocopt.compute.blas import one_blas_thread
 from rocopt.imaging.candidates import MAX_STRONG, Candidate, Source, find_candidates
 from rocopt.imaging.field import Field
 from rocopt.imaging.noise import StationaryNoise
 from rocopt.imaging.observation import Observation, load, pair
 from rocopt.imaging.reading import Input
-from rocopt.imaging.scores import Arrays, Scorer, Scores, blank, chunk_size, one_blas_thread
+from rocopt.imaging.scores import Arrays, Scorer, Scores, blank, chunk_size
 from rocopt.imaging.writing import (
     CANDIDATES,
     FILES,
@@ -109,7 +110,7 @@ class Search(Scores, Tabular):
         return notes
 
 
-@one_blas_thread
+@one_blas_thread()
 def search(
     cube: Input,
     angles: Input,

@@ -6,7 +6,6 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from rocopt.compute.devices import in_parallel
 from rocopt.detection.detecting import detect_many
@@ -19,8 +18,6 @@ CHUNK_BYTES = 2**25
 EVALUATIONS, LANES = 512, 16
 Arrays = dict[str, np.ndarray]
 
-# On matrices this small, BLAS threads cost far more than they save.
-one_blas_thread = threadpool_limits.wrap(limits=1, user_api="blas")
 # Reducing patches holds Python's global interpreter lock, so one thread does it at a time. The
 # other threads run the engine meanwhile.
 _reducing = threading.Lock()

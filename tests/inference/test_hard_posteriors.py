@@ -88,12 +88,11 @@ def two_modes(size):
     return rocopt.Model(log_likelihood, dist.Normal(0.0, 10.0).expand([size]), 0.0)
 
 
-def test_both_of_two_distant_modes_get_their_share():
-    found = rocopt.detect(two_modes(1), 0.2)
-    assert np.mean(found.params > 0) == approx(0.7, abs=0.02)
+@pytest.mark.parametrize("width", [0.2, 0.002])
+def test_both_of_two_distant_modes_get_their_share(width):
+    found = rocopt.detect(two_modes(1), width)
+    assert np.mean(found.params > 0) == approx(0.7, abs=0.01)
     assert not found.failed
-    with pytest.warns(rocopt.FailedDatasets):  # too narrow to be found by every chain
-        rocopt.detect(two_modes(1), 0.002)
 
 
 def test_a_phase_wraps_round_the_cut():
@@ -114,10 +113,8 @@ def test_a_heavy_tailed_prior_under_a_likelihood_that_levels_off():
 
 
 @pytest.mark.parametrize(("size", "width"), [(1, 0.2), (2, 0.5), (6, 1.0)])
-def test_nearly_every_single_chain_finds_both_modes(size, width):
+def test_every_single_chain_finds_both_modes(size, width):
     chains = rocopt.sample(two_modes(size), np.full(64, width), draws=2000)
     shares = np.mean(chains.params[..., 0] > 0, 1)
-    # The warm-up of about one chain in 70 never comes near the lighter mode: see method.md.
-    shares = shares[(shares > 0) & (shares < 1)]
-    assert len(shares) >= 58
+    assert np.abs(shares - 0.7).max() < 0.1
     assert shares.mean() == approx(0.7, abs=4 * shares.std() / np.sqrt(len(shares)))
