@@ -1,4 +1,4 @@
-"""Keeping NumPy's BLAS to one thread. On small matrices its threads cost far more than they save."""
+"""Keeping NumPy's BLAS to one thread. On small matrices threads cost far more than they save."""
 
 import functools
 import threading

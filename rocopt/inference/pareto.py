@@ -30,7 +30,7 @@ def heavy_tailed(log_shares: Tails, limit: float) -> Mask:
 
 
 def pareto_shape(weights: Tails) -> PerRow:
-    """k of a generalised Pareto fit to the excesses over the least, by Zhang and Stephens (2009)."""
+    """k of a generalised Pareto fit to their excesses (Zhang and Stephens, 2009)."""
     excess = weights[:, 1:] - weights[:, :1]
     count, quartile = excess.shape[1], excess[:, excess.shape[1] // 4, None]
     steps = 1 - np.sqrt(_GRID / (np.arange(_GRID) + 0.5))

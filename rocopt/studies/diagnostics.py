@@ -31,9 +31,9 @@ class Diagnostics:
         max_rhat: The largest split R-hat.
         rms_evidence_error: The root mean square of the standard errors of log BF.
         max_evidence_error: The largest of them.
-        missed_mass: The mean share of the evidence that the engine misses, with its interval, as a pilot
-            measured it. It is None for a model that comes with rocopt, with an improper prior or
-            `truth=`, and for SMC.
+        missed_mass: The mean share of the evidence that the engine misses, with its interval,
+            as a pilot measured it. It is None for a model that comes with rocopt, with an improper
+            prior or `truth=`, and for SMC.
         explanation: Which datasets failed, and why.
     """
 

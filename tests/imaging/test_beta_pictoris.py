@@ -5,7 +5,8 @@ import numpyro.distributions as dist
 import pytest
 
 from rocopt import imaging
-from rocopt.imaging.scores import Scorer, one_blas_thread
+from rocopt.compute.blas import one_blas_thread
+from rocopt.imaging.scores import Scorer
 
 STAR, RING = (51, 51), (16, 17.5)
 
@@ -34,7 +35,7 @@ def test_the_planet_is_the_one_strong_candidate(naco, without_planet):
         (imaging.StationaryNoise(), [-1775.5, 530.6, 6.6]),
     ],
 )
-@one_blas_thread
+@one_blas_thread()
 def test_stationary_priors_match_float64_quadrature(naco, noise, expected):
     observation = imaging.load(*naco("cube"), center=STAR, psf_center=(19, 19), fwhm=4.8)
     field = imaging.Field(observation, noise=noise, flux_prior=dist.LogNormal(np.log(100), 2.0))

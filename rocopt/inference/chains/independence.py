@@ -14,7 +14,7 @@ from rocopt.compute.namespaces import AnyArray
 
 
 class Offers(NamedTuple):
-    """For each step, a fresh point. It is taken if the current one's log weight is under `limit`."""
+    """For each step, a fresh point. It is taken if the current log weight is under `limit`."""
 
     record: Annotated[AnyArray, "steps size+1 lanes"]
     log_weight: Annotated[AnyArray, "steps lanes"]
@@ -33,7 +33,7 @@ def offers_of(
 ) -> Offers:
     """One lane's offers, by multiple-try Metropolis (Liu, Liang and Wong, 2000).
 
-    The weighted points are shared out among the steps, and each step picks one of its own by weight.
+    The weighted points are shared out among the steps, and each picks one of its own by weight.
     """
     tries = len(log_weights) // steps
     log_weights = log_weights[: tries * steps].reshape(tries, steps)

@@ -54,7 +54,7 @@ class Covered(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class ScanningEngine(Engine[Covered]):
-    """It needs nothing of a model but its likelihood. `breadth` is a factor on the search's work."""
+    """It needs nothing of a model but its likelihood. `breadth` multiplies the search's work."""
 
     breadth: int = 1
 

@@ -27,7 +27,7 @@ def laplace(
     h: int,
     dtype: str,
 ) -> Fit:
-    """The normal fit at the mode that a climb reaches, from the best of some points of the prior."""
+    """The normal fit at the mode that a climb reaches, from the best of some prior points."""
     target = Target(model, summaries, h, jnp.dtype(dtype))
     prior = prior_fit(model.spaces[h], keys.shape[1], target.dtype)
 

@@ -142,7 +142,7 @@ def _tempered_refit(
 
 
 def _resample(points: Population, log_weights: PerPoint, uniforms: PerPoint) -> tuple[Array, Array]:
-    """One point and its log likelihood, drawn by weight with the Gumbel-max trick (Gumbel, 1954)."""
+    """One point and its log likelihood, drawn by weight: the Gumbel-max trick (Gumbel, 1954)."""
     rows = jnp.concatenate([points.u, points.log_likelihood[None]])
     drawn = best_point(rows, log_weights - jnp.log(-jnp.log(uniforms)))
     return drawn[:-1], drawn[-1]

@@ -97,11 +97,12 @@ def _cheapest(
         return name, breadth, best
     if _tempering_finds_it(pilot, h, few, Choice(breadth=breadth).only(name)[0]):
         return SMC, 1, None
+    share, suspect = best.missed_mass[0], best.suspect(pilot.model, h)
     raise Unsettled(
-        f"No engine finds the whole posterior under H{h}. The best, {name!r}, missed "
-        f"{best.missed_mass[0]:.0%} of the evidence on simulated datasets, and the trouble seems to "
-        f"be {best.suspect(pilot.model, h)!r}. Narrow or split its prior, or integrate it out of the "
-        f"likelihood. To run in any case, pass engine={name!r}."
+        f"No engine finds the whole posterior under H{h}. The best, {name!r}, missed {share:.0%} "
+        f"of the evidence on simulated datasets, and the trouble seems to be {suspect!r}. Narrow "
+        "or split its prior, or integrate it out of the likelihood. To run in any case, pass "
+        f"engine={name!r}."
     )
 
 

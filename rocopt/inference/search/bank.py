@@ -49,7 +49,7 @@ class Bank:
         return np.where(self.landscape.turned[:, lane, None], angles, u)
 
     def near_centre(self, y: HostPoints) -> HostPoints:
-        """The points, drawn in by up to 1e8 times. Under a vague prior, the truth is often there."""
+        """The points, drawn in by up to 1e8 times. A vague prior often has the truth there."""
         space = self.landscape.space
         # The mean of a prior's draws misses a round centre by a few hundredths of its width.
         centre = np.where(np.abs(space.mean) < self.landscape.prior_sd / 10, 0, space.mean)[:, None]

@@ -25,7 +25,7 @@ from rocopt.inference.search.peaks import Peaks, Starts, joined, offsets
 
 Climbing = Generator[Starts, Peaks, None]
 
-#: The climbs of the first look at the prior, of each kind in a later one, and after a scan of one piece.
+#: The climbs of the first look at the prior, of each kind in a later one, and after a short scan.
 _FIRST_CLIMBS, _LATER_CLIMBS, _SCAN_CLIMBS = 16, 16, 22
 #: The points of a scan for each cell that can hold a peak, and its most pieces, at a breadth of 1.
 _POINTS_PER_CELL, _MOST_PIECES = 4, 128
@@ -134,7 +134,7 @@ class Search:
         return y[:, np.argpartition(-excess, count)[:count]]
 
     def _rough_axes(self) -> AxisMask:
-        """The axes along which the likelihood has several maxima, on lines through the best peak."""
+        """The axes along which the likelihood has several maxima, through the best peak."""
         across = np.sort(self.bank.of_prior(self.lane, 0)[:, :_LINE_POINTS])
         on_line = np.eye(self.size, dtype=bool)[..., None]
         y = np.where(on_line, across[:, None], self.peaks.loc[0, :, None, None])

@@ -37,7 +37,7 @@ def degrees_of_freedom(size: int) -> int:
 
 
 class Drawn(NamedTuple):
-    """Points, the component of each, and the mixture's log density: +inf where there is no weight."""
+    """Points, the component of each, and the mixture's log density: +inf for no weight."""
 
     y: HostPoints
     owner: Indices
