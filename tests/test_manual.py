@@ -14,6 +14,7 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
 @pytest.mark.filterwarnings("error::rocopt.FailedDatasets")
 def test_examples_run(page, tmp_path, monkeypatch):

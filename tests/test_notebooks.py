@@ -58,6 +58,7 @@ def run(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_paper(run):
     seen = run("1_paper")
     verdicts = {claim: verdict for claim, *_, verdict in seen["claims"]}
@@ -66,6 +67,7 @@ def test_the_paper(run):
     assert dict(table_of(seen["planet"])) == seen["planet"].summary()
 
 
+@pytest.mark.slow
 def test_own_model(run):
     seen = run("2_own_model")
     assert seen["checked"].passed
@@ -74,6 +76,7 @@ def test_own_model(run):
     assert seen["swept"].values.tolist() == [effect["effect"] for effect in seen["effects"]]
 
 
+@pytest.mark.slow
 def test_radar(run):
     seen = run("3_radar")
     point, found = seen["point"], seen["found"]
@@ -83,6 +86,7 @@ def test_radar(run):
 
 
 @pytest.mark.parametrize("real", [False, True], ids=["synthetic", "beta Pictoris"])
+@pytest.mark.slow
 def test_imaging(run, monkeypatch, real):
     if not real:
         monkeypatch.delenv("ROCOPT_BETA_PICTORIS", raising=False)
@@ -93,6 +97,7 @@ def test_imaging(run, monkeypatch, real):
     assert [planet.x, planet.y] == pytest.approx(list(truth), abs=1)
 
 
+@pytest.mark.slow
 def test_a_large_study(run, capsys, monkeypatch):
     monkeypatch.setattr(widths, "_GPU_LANES", 256)  # or the small size would be one chunk a side
     with pytest.warns(rocopt.IncompleteRun):

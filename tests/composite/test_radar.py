@@ -61,6 +61,7 @@ def test_amplitude_and_phase_are_integrated_in_closed_form(power, settings, bf10
     ],
     ids=["everything unknown in coloured noise", "two coherent Rician pulses"],
 )
+@pytest.mark.slow
 def test_posteriors_match_plain_averages_over_the_prior(settings):
     model = Radar(chirp(8, 0.8), 0.0, **settings)
     xs = twins.datasets(model, 3)[0]
@@ -89,6 +90,7 @@ def test_the_likelihood_is_that_of_the_simulator(settings):
     assert under0.mean() < -4 * stats.sem(under0)
 
 
+@pytest.mark.slow
 def test_search_and_evidence_match_a_fine_grid_at_any_strength(searching):
     noise = twins.datasets(searching, 16, h=0)[0]
     echoes = twins.datasets(searching, 16, signal={"amplitude": 1.0}, seed=1)[0]

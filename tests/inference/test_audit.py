@@ -14,6 +14,7 @@ from rocopt.inference.pilots import choose
 from rocopt.studies.design import Design
 from tests.inference import hard_models
 
+pytestmark = pytest.mark.slow
 BF, GLRT = rocopt.BayesFactor(), rocopt.GLRT()
 DATASETS = 120
 

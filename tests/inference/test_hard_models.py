@@ -9,6 +9,8 @@ from pytest import approx  # noqa: PT013
 import rocopt
 from tests.inference import hard_models
 
+pytestmark = pytest.mark.slow
+
 #: Each case, and the error of log BF that every run must be within.
 CASES = {
     "two modes in six dimensions": (hard_models.two_modes, 0.05),

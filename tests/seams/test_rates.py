@@ -38,7 +38,9 @@ def test_a_bayes_factor_is_the_same_whatever_runs_beside_it():
     )
     others = [PLR(zeta0=1.0, estimator="chain"), GLRT(), FBF(b=0.3)]
     alone, beside = (
-        rocopt.run_study(model, 1.0, 16, detectors=[BayesFactor(), *more], draws=128)
+        rocopt.run_study(
+            model, 1.0, 16, detectors=[BayesFactor(), *more], draws=128, engine="adaptive"
+        )
         for more in ([], others)
     )
     assert beside.h1["attempts"].max() > 1
