@@ -1,7 +1,5 @@
 """Simulation-based calibration: the true parameter's rank among a chain's draws is uniform."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,6 @@ import pytest
 from scipy import stats
 
 import rocopt
-from rocopt import Status
 from rocopt.compute.kernels import kernel, to_host
 from rocopt.compute.streams import Use, branch, dataset_streams
 
@@ -87,7 +84,7 @@ def test_both_samplers_are_calibrated(name):
     assert smallest_p_value(chains, eta, log_lr - 0.2) < LEVEL
 
 
-def test_two_modes_are_calibrated_by_default_and_never_silently_wrong_with_nuts():
+def test_two_modes_are_calibrated_by_default_and_when_nuts_is_asked_for():
     # The data tell only the size of eta, and the prior favours one sign.
     model = model_of(lambda eta: dist.Normal(jnp.abs(eta), 0.25), dist.Normal(0.5, 1.0), 0.0)
     xs, eta, log_lr = from_prior(model, 256)
@@ -95,8 +92,8 @@ def test_two_modes_are_calibrated_by_default_and_never_silently_wrong_with_nuts(
     assert not chains.failed.any()
     assert smallest_p_value(chains, eta, log_lr) > LEVEL
 
-    with pytest.warns(rocopt.FailedDatasets, match=re.escape(Status.MISSED_MASS.reason)):
-        chains = rocopt.sample(model, xs, DRAWS, "nuts")
+    chains = rocopt.sample(model, xs, DRAWS, "nuts")
+    assert not chains.failed.any()
     assert smallest_p_value(chains, eta, log_lr) > LEVEL
 
     # Each side of 0 holds a truncated normal.
@@ -104,11 +101,10 @@ def test_two_modes_are_calibrated_by_default_and_never_silently_wrong_with_nuts(
     means = variance * (16 * xs + np.array([[0.5], [-0.5]]))
     masses = np.exp(means**2 / (2 * variance)) * stats.norm.cdf(means / np.sqrt(variance))
     minor = masses[1] / masses.sum(0)
-    passed, share = ~chains.failed, (chains.params < 0).mean(1)
-    assert passed.sum() > 50
-    assert not (passed & (share == 0) & (minor > 0.1)).any()
+    share = (chains.params < 0).mean(1)
+    assert not ((share == 0) & (minor > 0.1)).any()
     # A chain passes with an effective size of DRAWS / 20 or more.
-    assert np.abs(share - minor)[passed].max() < 4 * np.sqrt(0.25 * 20 / DRAWS)
+    assert np.abs(share - minor).max() < 4 * np.sqrt(0.25 * 20 / DRAWS)
 
 
 def test_the_samplers_agree_on_the_default_study(imaging_model):

@@ -63,15 +63,19 @@ def for_study(
         trial = pilot()
         return [b for h in (0, 1) for b in trial.simulated(simulator, truths[-1], h, count)]
 
-    def choose() -> Choice:
-        if simulator is model and not any(space.improper for space in model.spaces):
-            return audited_choice(pilot(), [truths_of(model, None, None), *truths], options.engine)
-        if options.engine not in (None, SCAN):
-            return Choice()
+    def compared() -> Choice:
         count = _compared(pilot())
         return compared_choice(pilot(), batches(count // 2), count, whole=False)
 
-    choice = options.choice or _known.get((*inputs, options.engine), choose)
+    def choose() -> Choice:
+        if simulator is not model or any(space.improper for space in model.spaces):
+            return compared() if options.engine in (None, SCAN) else Choice()
+        audited = audited_choice(pilot(), [truths_of(model, None, None), *truths], options.engine)
+        # One fit may span modes between which NUTS would not cross, and the audit would pass it.
+        by_nuts = options.sampler == "nuts" and options.engine is None
+        return audited.at_least(compared()) if by_nuts else audited
+
+    choice = options.choice or _known.get((*inputs, options.engine, options.sampler), choose)
     if options.choice is None:
         warn_of_missed_mass(choice)
     if stages.maximum and choice.maximum is None and options.engine is None:
