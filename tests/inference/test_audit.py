@@ -85,11 +85,11 @@ def test_a_score_does_not_change_with_the_truth_that_it_is_told(study, monkeypat
 
 
 def test_the_audit_measures_what_too_weak_an_engine_misses():
-    case = hard_models.outliers()
+    case = hard_models.two_modes()
     with pytest.warns(rocopt.FailedDatasets) as caught:
-        study = rocopt.run_study(case.model, datasets=240, detectors=BF, engine="adaptive")
+        study = rocopt.run_study(case.model, datasets=(1, 480), detectors=BF, engine="adaptive")
     assert "missed" in str(caught[0].message)
-    shortfalls = -np.expm1(study.scores(BF)[1] + case.log_bf01(datasets(case, count=240)[1]))
+    shortfalls = -np.expm1(study.scores(BF)[1] + case.log_bf01(datasets(case, count=480)[1]))
     assert np.nanmean(shortfalls) > 0.1
     assert 1 / 1.5 < study.diagnostics.missed_mass.value / np.nanmean(shortfalls) < 1.5
 
