@@ -157,9 +157,11 @@ class ScanningEngine(Engine[Covered]):
         """Climbs of the likelihood from the likeliest peaks, and a last one from the best."""
         size, wanted = problem.space.size, {}
         for lane in problem.lanes:
-            peaks = state.covers[lane].peaks
+            peaks, runners_up = state.covers[lane].peaks, state.covers[lane].runners_up
             likeliest = peaks.take(np.argsort(-peaks.log_likelihood)[:_CANDIDATES])
-            wanted[lane] = Starts(likeliest.loc.T, likeliest.root[0] / 2)
+            # Where no peak stands out, the highest may be one that the scan only grazed.
+            others = runners_up if peaks.shares[0] < 0.99 else runners_up[:, :0]
+            wanted[lane] = Starts(np.hstack([likeliest.loc.T, others]), likeliest.root[0] / 2)
         start = np.zeros((size, problem.width))
         root = np.repeat(np.eye(size)[..., None], problem.width, -1)
         lost = problem.active.copy()

@@ -42,6 +42,7 @@ class Cover(NamedTuple):
 
     peaks: Peaks
     rough: AxisMask
+    runners_up: HostPoints
     mixture: Mixture | None
     efficiency: float
     status: Status
@@ -67,7 +68,7 @@ def _cover(search: Search) -> Generator[Starts, Peaks, Cover]:
     yield from search.run()
     if not len(search.peaks.hits) or search.endless:
         status = Status.IMPROPER if len(search.peaks.hits) else Status.NO_DENSITY
-        return Cover(search.peaks, search.rough, None, 0.0, status)
+        return Cover(search.peaks, search.rough, search.runners_up, None, 0.0, status)
     landscape, size, rng = search.landscape, search.size, np.random.default_rng(0)
     # A broad search is made for a long chain, which repays a better fit.
     good, points = (0.1 if search.breadth == 1 else 0.3), BLOCK * math.ceil(size**2 / 32)
@@ -109,7 +110,7 @@ def _cover(search: Search) -> Generator[Starts, Peaks, Cover]:
         floors = np.append(floors, np.zeros(len(mixture.shares) - len(floors)))
         mixture, floors = _refitted(mixture, floors, drawn.y, weights)
     status = Status.MISSED_MASS if search.unsure > _MOST_UNSURE else Status.OK
-    return Cover(search.peaks, search.rough, mixture, efficiency, status)
+    return Cover(search.peaks, search.rough, search.runners_up, mixture, efficiency, status)
 
 
 def _first_mixture(search: Search) -> tuple[Mixture, PerRow]:

@@ -18,6 +18,7 @@ from typing import Annotated
 import numpy as np
 from scipy.special import expit
 
+from rocopt.compute.axes import PerRow
 from rocopt.inference.search.background import Background
 from rocopt.inference.search.bank import PIECE, Bank
 from rocopt.inference.search.landscape import AxisMask, HostPoints, Values
@@ -41,6 +42,7 @@ class Search:
     Attributes:
         rough: The axes with many maxima.
         crowded: Whether nearly every climb from the prior ends on a peak of its own.
+        runners_up: The last scan's best points after those that climbs started from.
         backgrounds: One for each set of axes that was scanned.
     """
 
@@ -51,7 +53,7 @@ class Search:
         self.landscape, self.size = bank.landscape, bank.landscape.space.size
         self.circular = self.landscape.circular(lane)
         self.rough = np.zeros(self.size, bool)
-        self.crowded = False
+        self.crowded, self.runners_up = False, np.zeros((self.size, 0))
         self.backgrounds: list[Background] = []
         self._pieces, self._most_pieces = itertools.count(), _MOST_PIECES * breadth
         self._narrow = np.diag(np.minimum(self.landscape.prior_sd, 1) / 100)
@@ -194,7 +196,8 @@ class Search:
         for first, last in (0, total), (total, 2 * total):
             pieces = (self.bank.of_background(self.lane, n, background) for n in range(first, last))
             climbs = round(_SCAN_CLIMBS * (total * self.breadth) ** 0.25)
-            y, ceiling, along = self._best(pieces, climbs, background.axis)
+            y, tops, along = self._best(pieces, 3 * climbs, background.axis)
+            y, self.runners_up, ceiling = y[:, :climbs], y[:, climbs:], tops[climbs - 1]
             scanned.append(along)
             places, values = np.hstack(scanned)
             self.backgrounds = [*others, background.with_histogram(places, values, ceiling)]
@@ -208,9 +211,8 @@ class Search:
 
     def _best(
         self, pieces: Iterator[HostPoints], count: int, axis: int
-    ) -> tuple[HostPoints, float, Annotated[np.ndarray, "2 points"]]:
-        """The `count` likeliest points, the least of their values, and each point's place on `axis`
-        over its value."""
+    ) -> tuple[HostPoints, PerRow, Annotated[np.ndarray, "2 points"]]:
+        """The `count` likeliest points and their values; and every place on `axis` and value."""
         kept, values, along = [], [], []
         while group := list(itertools.islice(pieces, 2)):
             y = np.hstack(group)
@@ -220,7 +222,7 @@ class Search:
             values.append(fresh[top])
             along.append([y[axis], fresh])
         best = np.argsort(-np.hstack(values), kind="stable")[:count]
-        return np.hstack(kept)[:, best], np.hstack(values)[best[-1]], np.hstack(along)
+        return np.hstack(kept)[:, best], np.hstack(values)[best], np.hstack(along)
 
     def _swap_labels(self) -> Climbing:
         """Look for the best peak again with two rough axes exchanged, as two periods can be."""
