@@ -39,3 +39,12 @@ def test_a_gpu_takes_the_hosts_loop_over_rows_and_gives_its_results(count, monke
     found = namespaces.by_row(quantiles, values, weights, xp=np)
     assert len(calls) == 1
     np.testing.assert_array_equal(found, list(map(quantiles, values, weights)), strict=True)
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_functions_that_differ_only_in_a_constant_do_not_share_a_program(size):
+    def kernel_of(table):
+        return kernel(lambda x: (x * table).sum())
+
+    for table in np.random.default_rng(0).uniform(size=(2, size)):
+        assert to_host(kernel_of(table)(1.0)) == pytest.approx(table.sum())

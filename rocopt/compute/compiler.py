@@ -16,6 +16,17 @@ def calls_batched_lapack(program: str) -> bool:
     return _BATCHED_LAPACK.search(program) is not None
 
 
+def is_whole_program(program: str, inputs: int) -> bool:
+    """Whether StableHLO text says all that a function of so many `inputs` computes.
+
+    It leaves out which Python function a callback calls. From JAX 0.12 it also leaves out the
+    values of large constants, which become further arguments.
+    """
+    signature = program.partition("@main(")[2].partition("\n")[0]
+    calls_back = "python_cpu_callback" in program or "python_gpu_callback" in program
+    return not calls_back and f"%arg{inputs}:" not in signature
+
+
 def compiler_options(platform: str, program: str) -> dict[str, Any]:
     """XLA's settings for a kernel, given as StableHLO text."""
     if platform == "gpu":

@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 
 from rocopt.compute.axes import PyTree
 from rocopt.compute.caches import BoundedCache
-from rocopt.compute.compiler import calls_batched_lapack, compiler_options
+from rocopt.compute.compiler import calls_batched_lapack, compiler_options, is_whole_program
 from rocopt.compute.nodes import Node
 from rocopt.compute.platform import current_device
 from rocopt.compute.user_code import explaining_errors
@@ -114,9 +114,8 @@ class kernel:
                 call = lowered.compile(compiler_options(device.platform, text))
             return _Executable(call, _lapack if calls_batched_lapack(text) else nullcontext())
 
-        # A model rebuilt from the same code is traced again, but not compiled again. The text
-        # leaves out which Python function a callback calls, so those programs are not shared.
-        if "python_cpu_callback" in text or "python_gpu_callback" in text:
+        # A model rebuilt from the same code is traced again, but not compiled again.
+        if not is_whole_program(text, len(shapes)):
             return compile_it()
         digest = hashlib.blake2b(text.encode()).digest()
         return _by_text.get((digest, lowered.out_tree, device), compile_it)
