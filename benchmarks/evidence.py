@@ -122,7 +122,10 @@ def log_evidences_of_groups(totals):
 
     spreads, masses = gauss_nodes(0.0, 6 * SPREAD, 64)
     masses = masses * stats.halfnorm.pdf(spreads, 0, SPREAD)
-    return given(1e-9), scipy.special.logsumexp(list(map(given, spreads)), 0, masses[:, None])
+    # H0 can fit so badly that the floors would count, so it is summed in logs.
+    alike = stats.poisson.logpmf(distinct, GROUP_SIZE * np.exp(levels[:, None]))[:, which].sum(2)
+    log_z0 = scipy.special.logsumexp(alike, 0, level_masses)
+    return log_z0, scipy.special.logsumexp(list(map(given, spreads)), 0, masses[:, None])
 
 
 def random_effects(count, seed):
