@@ -38,5 +38,5 @@ def power(clinics, datasets=500):
 
 
 if __name__ == "__main__":
-    for clinics in 10, 20, 40:
+    for clinics in 10, 20:
         print(f"{clinics} clinics: PD {power(clinics)}")
